@@ -182,6 +182,9 @@ fn write_watch_event(watch_event: &WatchEvent, rows: RowEvents, secrets: &KnownS
         WatchEvent::Message(payload) => write_message(payload, out),
         WatchEvent::Missed(count) => write_event("missed", &json!({"count": count}), out),
         WatchEvent::Notice(message) => notice(&secrets.remove_from(message), out),
+        WatchEvent::Progress(progress) => {
+            write_event("progress", &json!({"done": progress.done, "total": progress.total}), out);
+        }
         WatchEvent::End(Ok(())) => write_event("end", &json!({}), out),
         WatchEvent::End(Err(reason)) => write_event("end", &json!({"error": secrets.redact(reason)}), out),
     }

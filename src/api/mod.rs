@@ -48,7 +48,7 @@ use brooklet_sql::Object;
 pub use guard::Guard;
 use reply::ApiError;
 use routes::{Content, Routes};
-pub use transfer::ROWS_HEADER;
+pub use transfer::{ROWS_HEADER, WARNINGS_HEADER};
 
 use crate::rule_files::{Applied, RuleFolder};
 use crate::watch::{Trials, Watchers};

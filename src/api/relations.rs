@@ -6,6 +6,7 @@ use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use brooklet_core::data::Text;
+use brooklet_engine::past::Answer;
 use brooklet_engine::{Declaration, Engine, IfInUse, Outcome, PutRelation};
 use brooklet_plan::{ColumnSchema, Relation, RelationDescription, RelationKind};
 use brooklet_sql::Object;
@@ -91,7 +92,7 @@ pub(super) async fn run(State(api): State<Api>, JsonBody(SqlBody { sql }): JsonB
     let lines = |outcome| match outcome {
         Outcome::Message(message) => vec![message],
         Outcome::Changed(rows) => vec![format!("{rows} rows are changed.")],
-        Outcome::Rows(rows) => rows
+        Outcome::Rows(rows) | Outcome::History(Answer { rows, .. }) => rows
             .iter()
             .map(|row| row.view().iter().map(|(_, value)| value.to_string()).collect::<Vec<_>>().join("\t"))
             .collect(),

@@ -15,12 +15,21 @@ use super::events::ColumnOrder;
 use super::reply::{self, ApiError, JsonBody, Reply};
 use super::routes::{Content, Routes};
 use super::{Api, events};
-use crate::watch::{self, LiveQuery};
+use crate::watch::{self, LiveQuery, TypedTime};
 
 #[derive(Deserialize)]
 pub struct SqlBody {
     #[serde(alias = "Sql", alias = "SQL")]
     pub sql: String,
+}
+
+#[derive(Deserialize)]
+struct Statements {
+    #[serde(alias = "Sql", alias = "SQL")]
+    sql: String,
+    /// With `until`, the arrivals that a query over history is to cover.
+    since: Option<TypedTime>,
+    until: Option<TypedTime>,
 }
 
 /// The result of a statement, which has one of `message`, `changed` and `rows`.
@@ -34,6 +43,9 @@ struct SqlResult {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Vec<Map<String, Json>>>")]
     rows: Option<Vec<Box<RawValue>>>,
+    /// What the answer of a query over history lacks.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    warnings: Vec<String>,
     /// The results of the statements before it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     earlier: Vec<SqlResult>,
@@ -61,10 +73,16 @@ async fn run_live(
 }
 
 /// The reply is that of the last statement. Those of the ones before it are listed in `earlier`.
-async fn run(State(api): State<Api>, caller: Caller, order: ColumnOrder, JsonBody(body): JsonBody<SqlBody>) -> Reply {
+async fn run(
+    State(api): State<Api>,
+    caller: Caller,
+    order: ColumnOrder,
+    JsonBody(body): JsonBody<Statements>,
+) -> Reply {
     require_reading(&api, &caller, &body.sql)?;
     guard_environment(&caller, &body.sql)?;
-    let outcomes = api.engine.execute(&body.sql).await.map_err(ApiError::statement)?;
+    let period = watch::period_of(&api.engine, body.since.as_ref(), body.until.as_ref())?;
+    let outcomes = api.engine.execute_over(&body.sql, period).await.map_err(ApiError::statement)?;
     let results: Result<Vec<_>, _> = outcomes.into_iter().map(|outcome| result_of(outcome, order)).collect();
     let mut earlier = results.map_err(|error| ApiError::bad(error.to_string()))?;
     let last = earlier.pop().unwrap_or_default();
@@ -98,6 +116,9 @@ fn result_of(outcome: Outcome, order: ColumnOrder) -> Result<SqlResult, RowError
         Outcome::Message(message) => result.message = Some(message),
         Outcome::Changed(rows) => result.changed = Some(rows),
         Outcome::Rows(rows) => result.rows = Some(rows.iter().map(|row| order.encode(row)).collect::<Result<_, _>>()?),
+        Outcome::History(answer) => {
+            result = SqlResult { warnings: answer.warnings, ..result_of(Outcome::Rows(answer.rows), order)? };
+        }
     }
     Ok(result)
 }

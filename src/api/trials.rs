@@ -70,6 +70,6 @@ fn write_watch_event(watch_event: &WatchEvent, out: &mut Vec<u8>) {
             events::write_message(reason.as_bytes(), out);
         }
         WatchEvent::Missed(count) => _ = write!(out, ": {count} missed\n\n"),
-        WatchEvent::Rows(_) | WatchEvent::End(Ok(())) => out.extend(b":\n\n"),
+        WatchEvent::Rows(_) | WatchEvent::Progress(_) | WatchEvent::End(Ok(())) => out.extend(b":\n\n"),
     }
 }

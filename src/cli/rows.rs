@@ -9,6 +9,7 @@ use super::output::{self, Members, cell, harmless};
 
 /// Rows with more names than this, such as those with ids as keys, are shown as JSON.
 const MAX_COLUMNS: usize = 64;
+const MAX_HELD_ROWS: usize = 10_000;
 const NARROWEST_COLUMN: usize = 8;
 const WIDEST_COLUMN: usize = 40;
 
@@ -26,6 +27,38 @@ pub fn print_table(columns: &[String], rows: Vec<Members>) -> Result<(), Failure
 
 fn cell_of(Members(members): &Members, name: &str) -> String {
     members.iter().find(|member| member.0 == name).map(|member| cell(&member.1)).unwrap_or_default()
+}
+
+/// The table of an answer that ends. A short one is laid out as a whole, and a long one is printed as it comes.
+pub struct AnswerTable {
+    columns: Vec<String>,
+    /// As JSON.
+    held: Vec<String>,
+    rolling: Option<Rolling>,
+    count: usize,
+}
+
+impl AnswerTable {
+    pub fn new(columns: Vec<String>) -> Self {
+        Self { columns, held: Vec::new(), rolling: None, count: 0 }
+    }
+
+    pub fn add(&mut self, json: &str) -> Result<(), Failure> {
+        self.count += 1;
+        self.held.push(json.to_owned());
+        if self.count <= MAX_HELD_ROWS {
+            return Ok(());
+        }
+        let rolling = self.rolling.get_or_insert_with(|| Rolling::new(&self.columns));
+        self.held.drain(..).try_for_each(|row| rolling.print(&row))
+    }
+
+    pub fn finish(self) -> Result<(), Failure> {
+        if self.rolling.is_some() {
+            return output::line(format!("({})", counted(self.count, "row")));
+        }
+        print_table(&self.columns, self.held.iter().map(|row| serde_json::from_str(row)).collect::<Result<_, _>>()?)
+    }
 }
 
 /// A table whose later rows are not known. Its header is printed again whenever the columns change.

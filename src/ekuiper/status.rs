@@ -95,7 +95,8 @@ pub fn rule_status(engine: &Engine, id: &str) -> Result<Vec<(String, Json)>> {
     let health = Health::of(&rule, engine);
     let state = rule.status.state();
     let waiting = if let MetricsSource::Live(metrics) = &state.metrics_source {
-        metrics.waiting_for.lock().clone()
+        let warm_up = metrics.is_warming_up().then(|| "its warm-up from history".to_owned());
+        metrics.waiting_for.lock().clone().or(warm_up)
     } else {
         None
     };

@@ -117,6 +117,10 @@ impl Engine {
         let only = |name: &str, value| vec![Row::from_iter([(name.to_owned(), value)])];
         Ok(match self.engine()?.execute(sql).await.map_err(Error::new)?.pop() {
             Some(Outcome::Rows(rows)) => rows.iter().map(|row| to_row(row.view())).collect(),
+            Some(Outcome::History(answer)) => {
+                answer.warnings.iter().for_each(|warning| tracing::warn!("{}", warning.escape_debug()));
+                answer.rows.iter().map(|row| to_row(row.view())).collect()
+            }
             Some(Outcome::Changed(count)) => only("changed", count.into()),
             Some(Outcome::Message(message)) => only("message", message.into()),
             None => Vec::new(),

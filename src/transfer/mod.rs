@@ -3,6 +3,7 @@
 //! Invariant: an import has read and checked its whole file before it touches the table, and then
 //! changes it in one write. So a rule sees all of it or none. It takes away only what it was asked to.
 
+mod history;
 mod kept_columns;
 mod preview;
 
@@ -22,6 +23,7 @@ use indexmap::IndexSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::history::{Subject, export_history};
 use self::kept_columns::keep_stored_values;
 pub use self::preview::{ImportEffects, preview_import};
 

@@ -11,6 +11,7 @@ use brooklet_connector::{Connectivity, ConnectivityState};
 use brooklet_core::data::{Batch, Text};
 use brooklet_core::topic::TopicFilter;
 use brooklet_engine::bus::{FanOut, FullPolicy, Inbox, Item, Reader, Topics};
+use brooklet_engine::past::Progress;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, OwnedSemaphorePermit};
 use tokio_util::sync::CancellationToken;
@@ -31,6 +32,8 @@ pub enum WatchEvent {
     Message(Box<[u8]>),
     Missed(u64),
     Notice(String),
+    /// How far a query over history has read.
+    Progress(Progress),
     /// The last. An error says why there is no more.
     End(Result<(), String>),
 }
@@ -63,7 +66,7 @@ struct State {
 /// The watcher's end. Dropping it ends whatever feeds it.
 pub struct Watch {
     buffer: Arc<WatchBuffer>,
-    /// False for the answer to a query on a table.
+    /// False for the answer to a query on a table or on history.
     pub is_live: bool,
     /// In the order of the SELECT, where they are known.
     pub columns: Vec<Text>,

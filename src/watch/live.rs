@@ -9,6 +9,7 @@ use brooklet_connector::Connectivity;
 use brooklet_core::data::{BATCH_ROWS, Batch, Envelope, Row, Text};
 use brooklet_core::topic::TopicFilter;
 use brooklet_engine::bus::{FullPolicy, LIVE_PREFIX, Topics};
+use brooklet_engine::past::HistoryRequest;
 use brooklet_engine::{
     Controller, Engine, EngineError, LiveRun, Planner, Prepared, Result, RuleDefinition, blocking, prepare_new,
 };
@@ -18,7 +19,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value as Json, json};
 
 use super::buffer::{BURST_ROWS, TopicSubscriber, Watch, WatchBuffer, WatchEvent, WatchPermit};
-use super::observer::as_visitor;
+use super::past::{TypedTime, period_of, watch_history};
 
 /// The options of a rule that shape its results. The others are about its life, or write somewhere.
 const OPTIONS: [&str; 10] = [
@@ -47,6 +48,9 @@ pub struct LiveQuery {
     /// Asks for the changes of a mutable stream, in place of the rows that it holds.
     #[serde(default)]
     follow: bool,
+    /// With `until`, the arrivals that a query over history is to cover.
+    since: Option<TypedTime>,
+    until: Option<TypedTime>,
 }
 
 /// A run, as the task that passes its results on sees it.
@@ -58,13 +62,20 @@ struct Relay {
     waits_for_delivery: bool,
 }
 
-/// Runs one SELECT. That on a table sends its rows and ends.
+/// Runs one SELECT. That on a table or on history sends its rows and ends.
 pub async fn watch_query(engine: &Engine, permit: WatchPermit, query: LiveQuery) -> Result<Watch> {
     let mut statements = sql::parse(&query.sql, engine.limits()).map_err(EngineError::statement)?;
     let (Some(Parsed { statement: Statement::Select(select), .. }), true) = (statements.pop(), statements.is_empty())
     else {
         return Err(EngineError::statement("`sql` must be one SELECT; send other statements to POST /sql"));
     };
+    let period = period_of(engine, query.since.as_ref(), query.until.as_ref())?;
+    if let Some(request) = HistoryRequest::of(engine.planner(), &select, &query.sql, period)? {
+        if query.follow {
+            return Err(EngineError::statement("a query over history ends, so it cannot `follow`; leave that out"));
+        }
+        return watch_history(engine, permit, request.with_options(query.options)?).await;
+    }
     let (mut watch, buffer) = Watch::new(permit);
     watch.is_live = query.follow || !starts_from_table(&select, &*engine.catalog());
     if watch.is_live {
@@ -118,7 +129,7 @@ async fn send_answer(rows: Vec<Row>, buffer: Arc<WatchBuffer>) {
 pub(super) fn prepare_live_query(planner: &Planner, definition: &RuleDefinition) -> Result<Prepared> {
     let mut prepared = prepare_new(planner, definition, planner)?;
     for (input, source) in prepared.plan.inputs.iter().zip(&mut prepared.sources) {
-        if let Some(visitor) = as_visitor(planner, &input.relation) {
+        if let Some(visitor) = planner.as_visitor(&input.relation) {
             *source = planner.source(&visitor, &planner.schemas()).map_err(EngineError::invalid)?.0;
         }
         if source.sharing.is_some() {

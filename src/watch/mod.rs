@@ -7,6 +7,7 @@
 mod buffer;
 mod live;
 mod observer;
+mod past;
 mod publish;
 mod topics;
 mod traffic;
@@ -17,6 +18,7 @@ use std::sync::Arc;
 use brooklet_core::settings::Limits;
 pub use buffer::{Watch, WatchEvent, WatchPermit};
 pub use live::{LiveQuery, watch_query};
+pub use past::{TypedTime, period_of};
 pub use publish::{PublishOutcome, PublishRequest, post};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -23,24 +23,6 @@ pub struct Observer {
     pub elsewhere: Vec<Text>,
 }
 
-/// A stream as a visitor reads it, who joins no session and leaves files where they are.
-/// `None` where reading it disturbs nobody anyway.
-pub(super) fn as_visitor(planner: &Planner, relation: &Relation) -> Option<Relation> {
-    let connector = planner.connectors().get(&relation.options.source_type)?;
-    let unset = connector.descriptor().intrusive_properties;
-    if unset.is_empty() {
-        return None;
-    }
-    let mut relation = relation.clone();
-    let options = &mut relation.options;
-    if let Some(broker) = connector.broker() {
-        options.datasource = broker.without_group(&options.datasource).into();
-    }
-    options.extra.retain(|name, _| !unset.iter().any(|it| it.eq_ignore_ascii_case(name)));
-    options.extra.extend(unset.iter().map(|name| ((*name).to_owned(), Json::Null)));
-    Some(relation)
-}
-
 /// The streams and tables that are defined on some of `topics`, by name.
 pub(super) fn readers_of(planner: &Planner, topics: &TopicFilter, kind: TopicKind) -> Vec<Arc<Relation>> {
     let wanted = match kind {
@@ -67,7 +49,7 @@ pub(super) fn observer(planner: &Planner, topics: &TopicFilter) -> Result<Observ
     let usual = access.address(props.clone())?;
     let mut broker = usual.clone();
     let locate = |stream: Arc<Relation>| {
-        let props = planner.source_props(&as_visitor(planner, &stream)?).ok()?;
+        let props = planner.source_props(&planner.as_visitor(&stream)?).ok()?;
         Some((stream.name.clone(), access.address(props.clone()).ok()?, props))
     };
     let streams: Vec<_> = readers_of(planner, topics, TopicKind::Mqtt).into_iter().filter_map(locate).collect();

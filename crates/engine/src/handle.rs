@@ -24,6 +24,7 @@ use super::controller::{Accepted, Components, Controller, Finished, IfInUse, Tag
 use super::draft::OnConflict;
 use super::error::{EngineError, Result};
 use super::history::{Erasure, History, Series};
+use super::past::Period;
 use super::planner::{Environment, Planner};
 use super::queues::Queues;
 use super::refusal::RelationRefusal;
@@ -356,7 +357,12 @@ impl Engine {
 
     /// Runs each SQL statement in turn, up to the first that fails. A syntax error anywhere runs none.
     pub async fn execute(&self, text: &str) -> Result<Vec<Outcome>> {
-        statements::execute(self, text).await
+        self.execute_over(text, Period::default()).await
+    }
+
+    /// As [`Engine::execute`]. Unless `period` is open, each query reads the history that arrived in it.
+    pub async fn execute_over(&self, text: &str, period: Period) -> Result<Vec<Outcome>> {
+        statements::execute(self, text, period).await
     }
 
     /// Creates a stream or table, or replaces it. Running rules keep a stream's old definition.

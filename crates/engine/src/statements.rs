@@ -12,6 +12,7 @@ use super::catalog::{Declaration, Origin};
 use super::controller::IfInUse;
 use super::draft::OnConflict;
 use super::error::{EngineError, Result};
+use super::past::{Answer, AnswerLimit, HistoryRequest, Period};
 use super::planner::located;
 use super::queues::queue_reading;
 use super::{Engine, blocking};
@@ -21,12 +22,14 @@ pub enum Outcome {
     /// In eKuiper's words.
     Message(String),
     Rows(Vec<Row>),
+    /// Of a query over history, which says what it lacks.
+    History(Answer),
     /// How many rows were written or deleted.
     Changed(usize),
 }
 
 /// Runs each statement in turn, up to the first that fails. A syntax error anywhere runs none.
-pub async fn execute(engine: &Engine, text: &str) -> Result<Vec<Outcome>> {
+pub async fn execute(engine: &Engine, text: &str, period: Period) -> Result<Vec<Outcome>> {
     let statements = sql::parse(text, engine.limits()).map_err(EngineError::statement)?;
     let text = Arc::<str>::from(text);
     let count = statements.len();
@@ -36,7 +39,7 @@ pub async fn execute(engine: &Engine, text: &str) -> Result<Vec<Outcome>> {
     let mut outcomes = Vec::new();
     for statement in statements {
         let done = outcomes.len();
-        outcomes.push(run_statement(engine, statement, &text).await.map_err(|error| match done {
+        outcomes.push(run_statement(engine, statement, &text, period).await.map_err(|error| match done {
             0 => error,
             _ => EngineError::statement(format!(
                 "statement {} of {count} failed, and those before it stand: {error}",
@@ -47,7 +50,19 @@ pub async fn execute(engine: &Engine, text: &str) -> Result<Vec<Outcome>> {
     Ok(outcomes)
 }
 
-async fn run_statement(engine: &Engine, Parsed { statement, span }: Parsed, text: &Arc<str>) -> Result<Outcome> {
+async fn run_statement(
+    engine: &Engine,
+    Parsed { statement, span }: Parsed,
+    text: &Arc<str>,
+    period: Period,
+) -> Result<Outcome> {
+    let select = match &statement {
+        Statement::Select(select) | Statement::Explain(Explain::Select(select)) => Some(select),
+        Statement::Insert(insert) => insert.select.as_ref(),
+        _ => None,
+    };
+    let history =
+        select.map(|select| HistoryRequest::of(engine.planner(), select, text, period)).transpose()?.flatten();
     let message = match statement {
         Statement::Create(create) => {
             let declaration = Declaration::new(&create, text, span, Origin::Api)?;
@@ -102,6 +117,16 @@ async fn run_statement(engine: &Engine, Parsed { statement, span }: Parsed, text
         Statement::Explain(Explain::Relation { object, name }) => {
             engine.catalog().declared(&name.text, Some(object))?.declaration.shown()
         }
+        Statement::Explain(Explain::Select(_)) if let Some(request) = &history => {
+            let planner = engine.planner().clone();
+            let request = request.clone();
+            let query = blocking(move || request.plan(&planner)).await?;
+            engine.secrets().remove_from(query.explain()).into_owned()
+        }
+        Statement::Select(_) if let Some(request) = &history => {
+            let limit = AnswerLimit { rows: engine.limits().query_rows, bytes: engine.limits().state_bytes };
+            return ask_history(engine, request.clone(), limit).await.map(Outcome::History);
+        }
         Statement::Explain(Explain::Select(select)) => {
             let plan = plan::plan_select(&select, &*engine.catalog(), &engine.planner().plan_options());
             // A view may have been written with variables.
@@ -112,7 +137,9 @@ async fn run_statement(engine: &Engine, Parsed { statement, span }: Parsed, text
             let text = text.clone();
             return blocking(move || planner.query(&select, &text)).await.map(Outcome::Rows);
         }
-        Statement::Insert(statement) => return insert(engine, statement, text.clone()).await.map(Outcome::Changed),
+        Statement::Insert(statement) => {
+            return insert(engine, statement, text.clone(), history).await.map(Outcome::Changed);
+        }
         Statement::Update(update) => {
             let plan = |table: &_, options: &_| plan::plan_update(&update, table, options);
             return change_rows(engine, &update.table.text, plan, text).await;
@@ -125,7 +152,16 @@ async fn run_statement(engine: &Engine, Parsed { statement, span }: Parsed, text
     Ok(Outcome::Message(message))
 }
 
-async fn insert(engine: &Engine, insert: Insert, text: Arc<str>) -> Result<usize> {
+/// The query ends if this call is dropped.
+async fn ask_history(engine: &Engine, request: HistoryRequest, limit: AnswerLimit) -> Result<Answer> {
+    let planner = engine.planner().clone();
+    let cancel = engine.drained().child_token();
+    let _cancel_on_drop = cancel.clone().drop_guard();
+    blocking(move || request.plan(&planner)?.collect(limit, &cancel)).await
+}
+
+/// `history` is set where the rows come from a query over that.
+async fn insert(engine: &Engine, insert: Insert, text: Arc<str>, history: Option<HistoryRequest>) -> Result<usize> {
     let declared = engine.catalog().followed(&insert.table.text)?;
     let relation = &declared.declaration.relation;
     if relation.view.is_some() {
@@ -135,12 +171,22 @@ async fn insert(engine: &Engine, insert: Insert, text: Arc<str>) -> Result<usize
         )));
     }
     let planner = engine.planner().clone();
-    let rows = match insert.select.clone() {
-        Some(select) => {
+    let rows = match (insert.select.clone(), history) {
+        (_, Some(request)) => {
+            let limit = AnswerLimit { rows: usize::MAX, bytes: engine.limits().state_bytes };
+            let Answer { columns, rows, warnings } = ask_history(engine, request, limit).await?;
+            for warning in warnings {
+                tracing::warn!("in an INSERT into `{}`: {}", relation.name, warning.escape_debug());
+            }
+            let options = planner.plan_options();
+            plan::rows_of_insert_select(&insert, columns.as_deref(), rows, relation, &options)
+                .map_err(located(&text))?
+        }
+        (Some(select), None) => {
             let target = relation.clone();
             blocking(move || planner.rows_to_insert(&insert, &select, &target, &text)).await?
         }
-        None => plan::rows_of_insert(&insert, relation, &planner.plan_options()).map_err(located(&text))?,
+        (None, None) => plan::rows_of_insert(&insert, relation, &planner.plan_options()).map_err(located(&text))?,
     };
     if let Some(shared) = engine.tables().shared().get(&relation.name) {
         let count = rows.len();

@@ -3,12 +3,13 @@
 //! Invariant: a stream that stops without saying why is an error, and missed rows are never passed over
 //! in silence.
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, IsTerminal};
 
 use brooklet_core::data::counted;
 use serde::Deserialize;
 
 use super::client::Reply;
+use super::transfer::progress;
 use crate::cli::{Failure, output};
 
 /// What the server has to say besides rows.
@@ -19,6 +20,8 @@ struct Diagnostic {
     columns: Vec<String>,
     warnings: Vec<String>,
     count: usize,
+    done: u64,
+    total: u64,
     message: String,
     error: Option<String>,
 }
@@ -48,17 +51,29 @@ impl Events {
         mut take: impl FnMut(&str) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
         let mut left = count.unwrap_or(u64::MAX);
+        let mut bar = None;
         while left > 0 {
             let (name, data) = self.next_event()?;
+            // The bar is cleared when it is dropped, so that no other line is written across it.
+            if name != "progress" && (!name.is_empty() || std::io::stdout().is_terminal()) {
+                bar = None;
+            }
             if name.is_empty() {
                 take(&data)?;
                 left -= 1;
                 continue;
             }
-            let Diagnostic { count, message, error, .. } = serde_json::from_str(&data)?;
+            let Diagnostic { count, done, total, message, error, .. } = serde_json::from_str(&data)?;
             match name.as_str() {
                 "missed" => output::note(format!("warning: fell behind, and missed {}", counted(count, "row"))),
-                "notice" => output::note(message),
+                "notice" if self.is_live => output::note(message),
+                "notice" => output::note(format!("warning: {message}")),
+                "progress" => {
+                    if bar.is_none() {
+                        bar = Some(progress(Some(total), "{human_pos}/{human_len} rows")?.with_message("reading"));
+                    }
+                    bar.iter().for_each(|bar| bar.set_position(done));
+                }
                 "end" => return error.map_or(Ok(()), |reason| Err(reason.into())),
                 _ => {}
             }

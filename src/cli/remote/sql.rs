@@ -17,8 +17,8 @@ use super::client::{Client, Interrupted, Remote};
 use super::events::Events;
 use super::rules::read_document;
 use crate::cli::Failure;
-use crate::cli::output::{self, ClosedPipe, Members};
-use crate::cli::rows::{Rolling, print_table};
+use crate::cli::output::{self, ClosedPipe};
+use crate::cli::rows::{AnswerTable, Rolling, print_table};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -38,7 +38,34 @@ pub struct Arguments {
     #[arg(short, long, value_name = "NAME=VALUE", value_parser = option)]
     option: Vec<(String, Json)>,
     #[command(flatten)]
+    period: PeriodFlags,
+    #[command(flatten)]
     remote: Remote,
+}
+
+/// The part of history that a command reads. The server reads the times, by its own clock and zone.
+#[derive(clap::Args)]
+pub struct PeriodFlags {
+    /// Read the history that arrived from this time on, such as 7d, 14:30, "yesterday 14:30" or 2026-03-14
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    since: Option<String>,
+    /// Read the history that arrived before this time
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    until: Option<String>,
+}
+
+impl PeriodFlags {
+    /// Each time that was given, with its name in a request.
+    pub fn given(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        [("since", &self.since), ("until", &self.until)]
+            .into_iter()
+            .filter_map(|(name, time)| Some((name, time.as_deref()?)))
+    }
+
+    fn added_to(&self, mut body: Json) -> String {
+        self.given().for_each(|(name, time)| body[name] = time.into());
+        body.to_string()
+    }
 }
 
 fn option(text: &str) -> Result<(String, Json), String> {
@@ -143,7 +170,7 @@ impl Session<'_> {
     }
 
     fn execute(&self, sql: &str) -> Result<(), Failure> {
-        let reply = self.client.call("POST /sql", json!({"sql": sql}).to_string())?.text()?;
+        let reply = self.client.call("POST /sql", self.arguments.period.added_to(json!({"sql": sql})))?.text()?;
         match (serde_json::from_str(&reply)?, self.arguments.remote.json) {
             (Answer { rows: Some(rows), .. }, true) => rows.iter().try_for_each(output::line),
             (Answer { rows: Some(rows), .. }, false) => {
@@ -156,9 +183,9 @@ impl Session<'_> {
     }
 
     fn query(&self, sql: &str) -> Result<(), Failure> {
-        let Arguments { count, follow, option, remote, .. } = self.arguments;
+        let Arguments { count, follow, option, period, remote, .. } = self.arguments;
         let body = json!({"sql": sql, "follow": follow, "options": Map::from_iter(option.clone())});
-        let events = Events::open(self.client.call("POST /sql/live", body.to_string())?)?;
+        let events = Events::open(self.client.call("POST /sql/live", period.added_to(body))?)?;
         if events.is_live {
             output::note("waiting for rows; press Ctrl-C to stop");
         }
@@ -168,10 +195,9 @@ impl Session<'_> {
             let mut table = Rolling::new(&events.columns);
             events.each(*count, |row| table.print(row))
         } else {
-            let columns = events.columns.clone();
-            let mut rows = Vec::<Members>::new();
-            events.each(*count, |row| Ok(serde_json::from_str(row).map(|row| rows.push(row))?))?;
-            print_table(&columns, rows)
+            let mut table = AnswerTable::new(events.columns.clone());
+            events.each(*count, |row| table.add(row))?;
+            table.finish()
         }
     }
 }

@@ -12,7 +12,8 @@ use brooklet_core::data::counted;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::client::{Remote, escaped};
-use crate::api::ROWS_HEADER;
+use super::sql::PeriodFlags;
+use crate::api::{ROWS_HEADER, WARNINGS_HEADER};
 use crate::cli::saved::{FORMATS, Saved, check_export_name, format_of};
 use crate::cli::{Failure, output};
 use crate::transfer::Imported;
@@ -36,7 +37,8 @@ pub struct Import {
 
 #[derive(clap::Args)]
 pub struct Export {
-    /// A keyed table, a mutable stream, or a link to one
+    /// A keyed table or a link to one; or for history, a stream, a view, "results('RULE')" or a SELECT
+    #[arg(value_name = "NAME")]
     table: String,
     /// [default: standard output]
     file: Option<PathBuf>,
@@ -44,11 +46,13 @@ pub struct Export {
     #[arg(long, value_parser = FORMATS, conflicts_with = "json")]
     format: Option<String>,
     #[command(flatten)]
+    period: PeriodFlags,
+    #[command(flatten)]
     remote: Remote,
 }
 
 /// It is drawn only if standard error is a terminal, and leaves no trace there.
-fn progress(total: Option<u64>, metrics_snapshot: &str) -> Result<ProgressBar, Failure> {
+pub fn progress(total: Option<u64>, metrics_snapshot: &str) -> Result<ProgressBar, Failure> {
     let style = ProgressStyle::with_template(&format!("{{spinner}} {{msg:9}} {{wide_bar}} {metrics_snapshot}"))?;
     let bar = total.map_or_else(ProgressBar::no_length, ProgressBar::new).with_style(style);
     if !bar.is_hidden() {
@@ -108,11 +112,23 @@ fn upload(mut source: impl Read + Send + 'static, bar: ProgressBar) -> Body {
     Body::from_stream(futures_util::stream::iter(pieces))
 }
 
-pub fn export(Export { table, file, format, remote }: &Export) -> Result<(), Failure> {
+pub fn export(Export { table, file, format, period, remote }: &Export) -> Result<(), Failure> {
     let file = file.as_deref().filter(|&file| file != Path::new("-"));
     let format = format.as_deref().or(file.and_then(format_of)).unwrap_or(if remote.json { "json" } else { "csv" });
     file.map_or(Ok(()), |file| check_export_name(file, format))?;
-    let reply = remote.client()?.get(&format!("/tables/{}/export?format={format}", escaped(table)))?;
+    let mut path = match table.trim().contains(char::is_whitespace) {
+        true => format!("/sql/export?sql={}&format={format}", escaped(table)),
+        false => format!("/tables/{}/export?format={format}", escaped(table)),
+    };
+    period.given().for_each(|(name, time)| path += &format!("&{name}={}", escaped(time)));
+    let client = remote.client()?;
+    let reading = progress(None, "{elapsed}")?.with_message("reading");
+    let reply = client.get(&path);
+    reading.finish_and_clear();
+    let reply = reply?;
+    for (warnings, _) in form_urlencoded::parse(reply.header(WARNINGS_HEADER).unwrap_or_default().as_bytes()) {
+        warnings.lines().for_each(|warning| output::note(format!("warning: {warning}")));
+    }
     if file.is_none() && io::stdout().is_terminal() {
         return BufReader::new(reply).lines().try_for_each(|line| output::line(line?.trim_start_matches('\u{feff}')));
     }

@@ -6,6 +6,7 @@
 
 mod reader;
 mod rows;
+mod scan;
 mod settings;
 mod stored;
 
@@ -19,6 +20,7 @@ use brooklet_store::{Section, Store, StoreError, Transaction};
 use parking_lot::Mutex;
 use reader::Position;
 pub use reader::source;
+pub use scan::{Scan, ScanError};
 pub use settings::{Reading, Retention, Start, sink_name};
 pub use stored::Queue;
 use tokio::sync::Notify;

@@ -99,6 +99,11 @@ impl History {
         self.0.stored.read(series, selection)
     }
 
+    /// The position after the last row that has been recorded.
+    pub(crate) fn end(&self, series: &Series) -> Position {
+        self.read(series, Selection::default()).end()
+    }
+
     pub fn coverage(&self, series: &Series, selection: Selection) -> Coverage {
         self.0.stored.coverage(series, selection)
     }
@@ -151,6 +156,11 @@ impl History {
         let series = Series::Results(rule.into());
         let results = shortest.map(|retention| SeriesPlan { series, retention, overlap: Overlap::Never });
         RecordingPlan { inputs, results: results.filter(|_| !reads_unrecorded) }
+    }
+
+    /// Whether the stream is recorded while a durable rule reads it.
+    pub(crate) fn records(&self, stream: &Relation, source: &SourcePlan) -> bool {
+        self.plan_stream(stream, source).is_some()
     }
 
     fn plan_stream(&self, relation: &Relation, source: &SourcePlan) -> Option<SeriesPlan> {

@@ -132,6 +132,24 @@ impl Planner {
         Ok(props)
     }
 
+    /// A stream as a visitor reads it, who joins no session and leaves files where they are.
+    /// `None` where reading it disturbs nobody anyway.
+    pub fn as_visitor(&self, relation: &Relation) -> Option<Relation> {
+        let connector = self.connectors.get(&relation.options.source_type)?;
+        let unset = connector.descriptor().intrusive_properties;
+        if unset.is_empty() {
+            return None;
+        }
+        let mut relation = relation.clone();
+        let options = &mut relation.options;
+        if let Some(broker) = connector.broker() {
+            options.datasource = broker.without_group(&options.datasource).into();
+        }
+        options.extra.retain(|name, _| !unset.iter().any(|it| it.eq_ignore_ascii_case(name)));
+        options.extra.extend(unset.iter().map(|name| ((*name).to_owned(), Json::Null)));
+        Some(relation)
+    }
+
     /// Without those of the named connection.
     pub fn own_source_props(&self, relation: &Relation) -> Props {
         let options = &relation.options;

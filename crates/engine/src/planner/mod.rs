@@ -19,6 +19,7 @@ use brooklet_connector::file::FileRoots;
 use brooklet_connector::queue::Queues;
 use brooklet_core::data::{Batch, Envelope, EventRef, Row, Text, Timestamp};
 use brooklet_core::diagnostic::Diagnostic;
+use brooklet_core::memory::MemoryBudget;
 use brooklet_core::secrets::KnownSecrets;
 use brooklet_expr::Scripts;
 use brooklet_plan::{self as plan, KeyedState, PlanError, PlanOptions, Query, Relation};
@@ -28,12 +29,14 @@ pub use dictionaries::tables_of;
 use jiff::tz::TimeZone;
 pub use keyed_state::KeyedStateStore;
 pub use protected_files::{INIT_FILE, SCHEMA_FOLDER};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::Settings;
 use super::catalog::{Catalog, CurrentCatalog};
 use super::conf_keys::{ConfKeys, Presets};
 use super::error::{EngineError, Result};
 use super::history::History;
+use super::past::MAX_QUERIES;
 use super::rule::{Prepared, prepare};
 use super::tables::{Tables, finish_fetch, rows_for};
 
@@ -60,6 +63,8 @@ pub struct Planner {
     /// Opened when a query is first planned.
     keyed_state: Arc<OnceLock<KeyedState>>,
     environment: Environment,
+    /// One permit for each query over history that may run.
+    history_queries: Arc<Semaphore>,
 }
 
 impl Planner {
@@ -77,6 +82,7 @@ impl Planner {
             connectors: Arc::new(connectors),
             file_roots: protected_files::guarded_roots(&settings, presets.folder.as_deref()),
             environment,
+            history_queries: Arc::new(Semaphore::new(MAX_QUERIES)),
             keyed_state: Arc::default(),
             settings: Arc::new(settings),
             presets,
@@ -102,6 +108,19 @@ impl Planner {
 
     pub fn history(&self) -> &History {
         &self.history
+    }
+
+    /// `None` while too many queries over history are running.
+    pub(crate) fn history_query_permit(&self) -> Option<OwnedSemaphorePermit> {
+        self.history_queries.clone().try_acquire_owned().ok()
+    }
+
+    pub(crate) fn queues(&self) -> &Queues {
+        &self.queues
+    }
+
+    pub(crate) fn memory(&self) -> &MemoryBudget {
+        self.tables.memory()
     }
 
     pub fn presets(&self) -> &Presets {

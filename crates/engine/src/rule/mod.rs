@@ -8,6 +8,7 @@ mod prepare;
 mod saved_version;
 mod schedule;
 mod status;
+mod warm_up;
 
 use std::sync::Arc;
 

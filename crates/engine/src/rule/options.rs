@@ -41,6 +41,8 @@ pub struct RuleOptions {
     /// Set where the rule says `"qos": 0`, and so is not durable.
     pub is_opted_out: bool,
     pub checkpoint_interval: Option<Duration>,
+    /// How much history fills the state of a new or reset rule.
+    pub warm_up: Option<Duration>,
     pub schedule: Schedule,
     pub restart: Option<RestartStrategy>,
 }
@@ -96,6 +98,7 @@ impl RuleOptions {
             qos: qos.unwrap_or(0),
             is_opted_out,
             checkpoint_interval,
+            warm_up: positive(props.take("warmUp")?),
             schedule: Schedule::read(props, &planner.zone())?,
             restart: RestartStrategy::read(props)?,
         })

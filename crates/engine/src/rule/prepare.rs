@@ -10,7 +10,7 @@ use brooklet_core::settings::Props;
 use brooklet_core::topic::TopicFilter;
 use brooklet_plan::{Catalog, Graph, Plan, RelationKind, plan_graph, plan_rule};
 
-use super::{Endpoint, Endpoints, RuleDefinition, RuleOptions};
+use super::{Endpoint, Endpoints, RuleDefinition, RuleOptions, warm_up};
 use crate::checkpoint::{Demand, Durability, OUTPUT_INTERVAL};
 use crate::dependencies::{Dependencies, Space};
 use crate::error::{EngineError, Result};
@@ -96,6 +96,8 @@ pub fn prepare(planner: &Planner, definition: &RuleDefinition, catalog: &dyn Cat
         plan = plan_rule(&body.sql, catalog, &options.plan).map_err(in_query).map_err(EngineError::InvalidRule)?;
         plan.gathers.get_or_insert_with(|| format!("the `interval` of `{name}`"));
     }
+
+    review.warnings.extend(warm_up::review(planner, &plan, &sources, &options, definition.is_temp));
 
     // A log is acknowledged by checkpoints.
     if !definition.is_temp && sources.iter().any(|source| source.capabilities.is_log) {

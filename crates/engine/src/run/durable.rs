@@ -144,6 +144,14 @@ impl Durable {
         }
     }
 
+    /// For operators that have changed by other means than steps.
+    pub(super) fn start_replay_log_afresh(&self) {
+        if let Some(replay_log) = &self.replay_log {
+            let snapshot = saved::snapshot(&self.metrics.pipeline.lock()).unwrap_or_default();
+            *replay_log.lock() = snapshot.into();
+        }
+    }
+
     /// The memory that is kept to undo a panic.
     pub fn replay_bytes(&self) -> usize {
         self.replay_log.as_ref().map_or(0, |replay_log| replay_log.lock().bytes())
@@ -210,6 +218,9 @@ impl Durable {
 
     /// The whole state, from which the replay log starts afresh. The caller must stage it.
     fn take_record(&self) -> Option<Vec<u8>> {
+        if let Some(seam) = &*self.metrics.seam.lock() {
+            return Some(saved::warm_up_record(self.query, &[], &self.had_retained, seam));
+        }
         // The old snapshot goes first, so that memory never holds two.
         self.replay_log.iter().for_each(|replay_log| *replay_log.lock() = Vec::new().into());
         let pipeline = self.metrics.pipeline.lock();

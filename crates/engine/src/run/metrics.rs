@@ -20,6 +20,7 @@ use super::topology::{sink_name, stage_name};
 use super::worker::RoundLock;
 use crate::bus::{BlockedOn, Inbox, Sample, Traffic};
 use crate::health::Loss;
+use crate::past::warm_up::Seam;
 use crate::planner::connectors::SinkPlan;
 use crate::rule::{Rule, RuleStatus};
 use crate::set_aside::RuleSetAside;
@@ -34,6 +35,8 @@ pub struct RuleMetrics {
     pub blocked_on: BlockedOn,
     /// The dictionary that it is stuck on, and why.
     pub waiting_for: Mutex<Option<String>>,
+    /// Set until its warm-up is over. It is saved in place of the state.
+    pub(super) seam: Mutex<Option<Seam>>,
     /// Set where the last sink takes the failed rows, and no results.
     pub(super) dead_letters: Option<Box<DeadLetters>>,
     withdraws_alerts: AtomicBool,
@@ -80,6 +83,11 @@ struct Pace {
 }
 
 impl RuleMetrics {
+    /// Whether the rule is still filling its state from history.
+    pub fn is_warming_up(&self) -> bool {
+        self.seam.lock().is_some()
+    }
+
     pub(super) fn new(
         rule: &Rule,
         plan: Plan,
@@ -114,6 +122,7 @@ impl RuleMetrics {
             pipeline: RoundLock::new(plan.pipeline),
             blocked_on: BlockedOn::default(),
             waiting_for: Mutex::default(),
+            seam: Mutex::default(),
             dead_letters: sinks
                 .last()
                 .filter(|sink| sink.is_dead_letter)

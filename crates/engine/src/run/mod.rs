@@ -54,7 +54,8 @@ use super::set_aside::{RuleSetAside, SetAside};
 use super::tables::Tables;
 use super::upgrade;
 use crate::bus::{HadRetained, Inbox, Reader, Spilled, Topics};
-use crate::history::{Recorder, RecordingPlan};
+use crate::history::{Position, Recorder, RecordingPlan};
+use crate::past::warm_up::WarmUp;
 
 /// How long a stopping rule may take to drain.
 const GRACE: Duration = Duration::from_secs(2);
@@ -127,6 +128,8 @@ pub struct Run {
     pub rule_inputs: RuleInputs,
     /// The durable queues that it reads or writes.
     pub queues: Vec<Text>,
+    /// What its warm-up lacks.
+    pub warnings: Vec<String>,
     /// The meaning of its plan.
     query: Digest,
     is_temp: bool,
@@ -149,6 +152,8 @@ pub struct Launch {
     /// And for these, which are of shared tables that have yet to catch up.
     pub awaited: Vec<CancellationToken>,
     pub numbering: Numbering,
+    /// What the rule is to read first, if it turns out to have no state.
+    pub warm_up: Option<WarmUp>,
 }
 
 impl RuleInputs {
@@ -195,6 +200,11 @@ impl RuleInputs {
 
     pub fn inbox(&self) -> &Arc<Inbox> {
         &self.inbox
+    }
+
+    /// For each input that is recorded, the position of the first row that the inbox gets.
+    pub fn history_positions(&self) -> impl Iterator<Item = Option<Position>> {
+        self.subscriptions.iter().map(|subscription| subscription.history_position)
     }
 
     /// Whether devices or other rules would wait too, if this rule made its input wait.
@@ -248,6 +258,10 @@ impl Run {
                 return Err((Box::new(rule_inputs), RuleRefusal::UnreadableState(error).into()));
             }
         };
+        let broken_off = record.as_deref().and_then(saved::seam_of);
+        let is_first_attempt = broken_off.is_none();
+        let mut warm_up = how.warm_up.take().filter(|_| kept == Kept::Nothing || broken_off.is_some());
+        warm_up.iter_mut().zip(broken_off).for_each(|(warm_up, seam)| warm_up.resume(seam));
         // A rule with no state has lost none.
         let state = if prepared.plan.pipeline.is_stateful() { kept } else { Kept::All };
         for (input, subscription) in rule_inputs.subscriptions.iter().enumerate() {
@@ -271,6 +285,9 @@ impl Run {
         let spill =
             context.checkpoints.pending_writes().open_queue(&inbox_name(id), quota, Spilled::bytes, how.is_durable);
         let opened = spill.map_err(EngineError::from).and_then(|spill| {
+            if let Some(warm_up) = warm_up.as_mut().filter(|_| is_first_attempt) {
+                warm_up.seam.has_leftover = !spill.is_empty();
+            }
             rule_inputs.inbox.spill_to(spill, how.is_durable);
             if options.qos == 0 && queues.is_empty() {
                 rule_inputs.inbox.shed_when_stalled();
@@ -283,6 +300,8 @@ impl Run {
             Err(error) => return Err((Box::new(rule_inputs), error)),
         };
 
+        *metrics.seam.lock() = warm_up.as_ref().map(|warm_up| warm_up.seam.clone());
+        let warnings = warm_up.iter().flat_map(|warm_up| warm_up.warnings(&context.planner)).collect();
         let durable = how.is_durable.then(|| {
             let checkpoints = context.checkpoints.clone();
             Arc::new(Durable::new(
@@ -299,8 +318,9 @@ impl Run {
         let clock = context.planner.settings().clock;
         let replan = replan(&context.planner, rule, query);
         let shared = (clock, context.tables.memory());
-        let worker =
+        let mut worker =
             Worker::new(metrics.clone(), &rule_inputs, outputs, shared, &how, is_row_by_row, (durable.clone(), replan));
+        warm_up.into_iter().for_each(|warm_up| worker.start_with(warm_up, context.planner.clone()));
         let stop = CancellationToken::new();
         let exit_guard = context.exit_guard(id.into(), how.serial);
         let stopped = stop.clone();
@@ -309,7 +329,10 @@ impl Run {
             Box::new(worker).run(stopped, asked).await
         });
         let is_temp = rule.definition.is_temp;
-        Ok((Self { serial: how.serial, metrics, rule_inputs, queues, query, is_temp, stop, task, durable }, kept))
+        Ok((
+            Self { serial: how.serial, metrics, rule_inputs, queues, warnings, query, is_temp, stop, task, durable },
+            kept,
+        ))
     }
 
     pub fn is_durable(&self) -> bool {
@@ -379,6 +402,9 @@ impl Stopping {
         // A finished rule reads its input afresh next time, and a failed one may have failed by its state.
         let mut state = match exit_reason {
             ExitReason::Stopped | ExitReason::OutOfMemory(_) | ExitReason::StateTooLarge(_) => aside(|| {
+                if let Some(seam) = &*metrics.seam.lock() {
+                    return Some(saved::warm_up_record(query, &self.offsets, &self.retained, seam));
+                }
                 saved::record(
                     query,
                     &self.offsets,

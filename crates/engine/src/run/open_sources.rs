@@ -133,7 +133,6 @@ pub struct SourceSubscription {
     /// What the fan-out had carried before.
     pub start: Traffic,
     /// Where the stream's history stood then. The reader gets exactly the rows from there on.
-    #[allow(dead_code)]
     pub history_position: Option<history::Position>,
     /// Has the stream recorded for as long as the rule reads it.
     _recorder: Option<Arc<Recorder>>,

@@ -9,6 +9,7 @@ use brooklet_plan::{Digest, Kept, Pipeline};
 
 use super::recovery::{Step, guarded};
 use crate::bus::HadRetained;
+use crate::past::warm_up::Seam;
 
 /// Starts a record. One of format 1 starts with the text of its query instead.
 pub const MARK: &[u8] = b"2";
@@ -41,15 +42,54 @@ pub fn record(
     snapshot: Option<&[u8]>,
 ) -> Option<Vec<u8>> {
     let has_had_retained = retained.iter().any(|had| !had.fingerprints().is_empty());
-    (snapshot.is_some() || has_had_retained || offsets.iter().any(Option::is_some)).then(|| {
-        let mut into = StateWriter::default();
-        into.put_bytes(MARK);
-        into.put(&query);
-        into.put_all(offsets.iter());
-        into.put_all(retained.iter());
-        into.put_bytes(snapshot.unwrap_or_default());
-        into.into_bytes()
-    })
+    (snapshot.is_some() || has_had_retained || offsets.iter().any(Option::is_some))
+        .then(|| start_record(query, offsets, retained, snapshot.unwrap_or_default()).into_bytes())
+}
+
+fn start_record(
+    query: Digest,
+    offsets: &[Option<SourceOffset>],
+    retained: &[HadRetained],
+    snapshot: &[u8],
+) -> StateWriter {
+    let mut into = StateWriter::default();
+    into.put_bytes(MARK);
+    into.put(&query);
+    into.put_all(offsets.iter());
+    into.put_all(retained.iter());
+    into.put_bytes(snapshot);
+    into
+}
+
+/// The record of a rule whose warm-up is not over. It has no snapshot, and ends in the `seam`.
+pub fn warm_up_record(
+    query: Digest,
+    offsets: &[Option<SourceOffset>],
+    retained: &[HadRetained],
+    seam: &Seam,
+) -> Vec<u8> {
+    let mut into = start_record(query, offsets, retained, &[]);
+    into.put(seam);
+    into.into_bytes()
+}
+
+/// Where history ends for the rule, if `record` is a [`warm_up_record`].
+pub fn seam_of(record: &[u8]) -> Option<Seam> {
+    let (_, snapshot, mut rest) = split(record).ok()?;
+    snapshot.is_empty().then(|| rest.get().ok())?
+}
+
+/// The query of a record, its snapshot, and what follows that.
+fn split(record: &[u8]) -> Result<(Digest, &[u8], StateReader<'_>), StateError> {
+    let mut from = StateReader::new(record);
+    if from.get_bytes()? != MARK {
+        return Err(StateError("it is of no known format"));
+    }
+    let query = from.get()?;
+    from.get::<Vec<Option<SourceOffset>>>()?;
+    from.get::<Vec<HadRetained>>()?;
+    let snapshot = from.get_bytes()?;
+    Ok((query, snapshot, from))
 }
 
 /// What adds `steps` to a record, when it is appended to that.
@@ -63,17 +103,7 @@ pub(super) fn steps(steps: &[Step]) -> Vec<u8> {
 
 /// Whether `record` is of `query`, and ends in steps.
 pub fn has_steps_of(record: &[u8], query: Digest) -> bool {
-    let read = || -> Result<bool, StateError> {
-        let mut from = StateReader::new(record);
-        if from.get_bytes()? != MARK || from.get::<Digest>()? != query {
-            return Ok(false);
-        }
-        from.get::<Vec<Option<SourceOffset>>>()?;
-        from.get::<Vec<HadRetained>>()?;
-        from.get_bytes()?;
-        Ok(!from.is_finished())
-    };
-    read().unwrap_or(false)
+    split(record).is_ok_and(|(saved, snapshot, rest)| saved == query && !snapshot.is_empty() && !rest.is_finished())
 }
 
 /// Takes the steps again that end a record. Those of an input that the rule has lost are left out.

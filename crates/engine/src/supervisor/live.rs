@@ -73,6 +73,7 @@ impl Supervisor {
             booted: self.booted.clone(),
             numbering: prepared.numbering(),
             awaited: Vec::new(),
+            warm_up: None,
         };
         let rule = Arc::new(Rule { definition, origin: Origin::Api, status: Arc::default() });
         let (run, _) = self.launch(&rule, prepared, rule_inputs, how).await?;

@@ -8,6 +8,7 @@ mod counts;
 mod live;
 mod memory;
 mod succession;
+mod warm_up;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -372,9 +373,8 @@ impl Supervisor {
         let numbering = prepared.numbering();
         let awaited = self.context.tables.shared().behind(&prepared.plan.lookups);
         let is_durable = checkpointer.covers(&id);
+        let (mut rule_inputs, warm_up) = self.attach(&id, &mut prepared, is_durable).await;
         let old = self.runs.get(&id);
-        let old_inputs = old.map(|run| &run.rule_inputs);
-        let mut rule_inputs = RuleInputs::attach(&id, &mut prepared, is_durable, &mut self.sources, old_inputs);
         // A redefined stream, or another `qos`, means another subscription. An overlap may double a message; a gap
         // would lose it.
         if let Some(old) = old.filter(|old| old.metrics.shares_an_input_with(&prepared.plan)) {
@@ -413,6 +413,7 @@ impl Supervisor {
             booted: self.booted.clone(),
             numbering,
             awaited: awaited.iter().map(|table| table.caught_up()).collect(),
+            warm_up,
         };
         let warnings = std::mem::take(&mut prepared.warnings);
         let waits_for_disk = prepared.options.qos > 0 || prepared.queues().next().is_some();
@@ -421,7 +422,7 @@ impl Supervisor {
         set_phase(rule, Phase::Running, "", 0);
         let mut state = rule.status.edit();
         state.last_start = self.clock.now();
-        state.warnings = warnings;
+        state.warnings = [warnings, run.warnings.clone()].concat();
         state.endpoints = endpoints;
         state.waits_for_disk = waits_for_disk;
         state.metrics_source = MetricsSource::Live(run.metrics.clone());

@@ -13,8 +13,6 @@ use crate::{PlanOptions, Relation, TimestampPath};
 const HOUR: i64 = 3_600_000;
 /// A count since 1970 that is further than this from the present may be in another unit.
 const NEAR: i64 = 300 * 24 * HOUR;
-/// Times in several zones are in the order of their text only within this much.
-const ZONE_SPREAD: i64 = 26 * HOUR;
 
 /// The limits that a query sets on the rows of one input.
 #[derive(Clone, Default)]
@@ -23,6 +21,10 @@ pub struct Bounds {
     pub since: Option<Timestamp>,
     /// No row that arrived at this time or later is needed.
     pub until: Option<Timestamp>,
+    /// The earliest event time that is asked for. It says nothing of when the rows arrived.
+    pub earliest_event: Option<Timestamp>,
+    /// The latest.
+    pub latest_event: Option<Timestamp>,
     columns: Vec<ColumnBound>,
 }
 
@@ -55,12 +57,17 @@ impl Bounds {
         };
         let Some(column) = column.filter(|column| !stream.options.topic_levels.has(column)) else { return };
         let Some((direction, limit)) = limit_on(&column, comparison, stream, options) else { return };
-        self.columns.push(ColumnBound {
-            is_event_time: time_column.as_ref() == Some(&column),
-            column,
-            direction,
-            limit,
-        });
+        let is_event_time = time_column.as_ref() == Some(&column);
+        let event_time = match &limit {
+            Limit::Time { millis, .. } => Some(*millis),
+            Limit::Value { value, .. } => near(&TimeReader::in_zone(&options.zone), value, options.started),
+        };
+        match event_time.filter(|_| is_event_time) {
+            Some(time) if direction == Direction::AtLeast => self.earliest_event = self.earliest_event.max(Some(time)),
+            Some(time) => self.latest_event = Some(self.latest_event.map_or(time, |known| known.min(time))),
+            None => {}
+        }
+        self.columns.push(ColumnBound { column, is_event_time, direction, limit });
     }
 
     fn add_arrival(&mut self, direction: Direction, constant: &Value) {
@@ -81,14 +88,16 @@ impl Bounds {
         self.columns.retain(|bound| bound.is_event_time);
     }
 
-    /// Whether some row can be ruled out by its values.
-    pub fn limits_columns(&self) -> bool {
-        !self.columns.is_empty()
+    /// The columns by whose values rows can be ruled out.
+    pub fn columns(&self) -> impl Iterator<Item = &Text> {
+        self.columns.iter().map(|bound| &bound.column)
     }
 
-    /// Whether a block may hold a row that is needed, given the least and the greatest value of one of its columns.
-    pub fn may_match(&self, column: &str, least: &Value, greatest: &Value) -> bool {
-        self.columns.iter().filter(|bound| bound.column == column).all(|bound| bound.may_match(least, greatest))
+    /// Whether a block may hold a row that is needed, given the range of the integers in one of its columns.
+    pub fn may_match(&self, column: &str, range: RangeInclusive<i64>) -> bool {
+        let least = Value::Int(*range.start());
+        let greatest = Value::Int(*range.end());
+        self.columns.iter().filter(|bound| bound.column == column).all(|bound| bound.may_match(&least, &greatest))
     }
 
     /// Whether the row may be needed.
@@ -147,7 +156,7 @@ fn near(reader: &TimeReader, value: &Value, present: Timestamp) -> Option<Timest
     reader.read_near(value, present).ok().map(|time| time.millis()).filter(|time| (time - present).abs() < NEAR)
 }
 
-/// Whether the text starts as `2026-03-14` does, so that it needs no arrival to be read, and sorts by its day.
+/// Whether the text starts as `2026-03-14` does, so that it needs no arrival to be read.
 fn is_dated(value: &Value) -> bool {
     let is_digit_at = |at: usize, byte: &u8| if at == 4 || at == 7 { *byte == b'-' } else { byte.is_ascii_digit() };
     let start = value.as_str().and_then(|text| text.as_bytes().get(..10));
@@ -177,15 +186,13 @@ impl ColumnBound {
                 !ends.iter().all(is_comparable) || self.overlaps(least..=greatest, value)
             }
             Limit::Time { millis, reader, present } => {
-                let slack = match ends.map(|end| end.as_number().map(|number| number.to_f64())) {
-                    // Counts in two units are not in the order of their times.
-                    [Some(least), Some(greatest)] if greatest < 10.0 * least => 0,
-                    // A day is left open by `T` and a space, which sort apart.
-                    _ if ends.into_iter().all(is_dated) => 24 * HOUR + ZONE_SPREAD,
-                    _ => return true,
-                };
+                // Counts in two units are not in the order of their times.
+                let counts = ends.map(|end| end.as_number().map(|number| number.to_f64()));
+                if !matches!(counts, [Some(least), Some(greatest)] if greatest < 10.0 * least) {
+                    return true;
+                }
                 let [Some(first), Some(last)] = ends.map(|end| near(reader, end, *present)) else { return true };
-                self.overlaps(first - slack..=last + slack, *millis)
+                self.overlaps(first..=last, *millis)
             }
         }
     }

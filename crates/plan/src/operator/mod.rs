@@ -131,6 +131,9 @@ pub trait Operator: Send {
     /// Withdraws the alerts that it has raised, because its state is about to go.
     fn withdraw_alerts(&mut self, _now: Timestamp, _out: &mut Batch) {}
 
+    /// All that it has written so far was made of history, and has been dropped. Live input follows.
+    fn end_warm_up(&mut self) {}
+
     /// The wall clock has been set. An operator moves each time that it has from that clock by as much, so that no
     /// duration changes. `rows` says which time its rows carry.
     fn on_clock_step(&mut self, _step: ClockStep, _rows: window::TimeDomain) {}

@@ -218,6 +218,12 @@ impl Operator for PerKey {
         }
     }
 
+    fn end_warm_up(&mut self) {
+        for key in self.instances.keys() {
+            self.run(&key, &mut Batch::default(), |instance, _| instance.operator.end_warm_up());
+        }
+    }
+
     fn on_clock_step(&mut self, step: ClockStep, rows: TimeDomain) {
         step.apply(&mut self.started);
         self.instances.on_clock_step(step, |instance| {

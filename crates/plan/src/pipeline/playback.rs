@@ -8,6 +8,7 @@ use brooklet_core::data::{Batch, CLOCK_IS_SET_FROM, Entry, Timestamp};
 
 use super::{Pipeline, Wait};
 use crate::operator::Halt;
+use crate::operator::meter::Meter;
 
 const YEAR: i64 = 365 * 86_400_000;
 
@@ -119,5 +120,17 @@ impl Playback {
             }
         }
         Ok(())
+    }
+}
+
+impl Pipeline {
+    /// Readies a pipeline that has read history, and whose results were dropped, for live input.
+    pub fn end_warm_up(&mut self) {
+        self.take_late_rows();
+        self.project.reset_meters();
+        for stage in &mut self.stages {
+            stage.operator.end_warm_up();
+            stage.meter = Meter::default();
+        }
     }
 }

@@ -116,6 +116,12 @@ impl HistoryReader {
         self.range_tests.push((column, Box::new(may_match)));
     }
 
+    /// The position after the last row that it has yet to read.
+    pub fn end(&self) -> Position {
+        let stored = self.segments.iter().map(|(_, extent)| extent.end);
+        Position(stored.chain(self.pending.iter().map(|part| part.extent.end)).max().unwrap_or(0))
+    }
+
     pub fn progress(&self) -> Progress {
         self.progress
     }

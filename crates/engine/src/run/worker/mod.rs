@@ -9,6 +9,7 @@ mod pace;
 mod round;
 mod set_aside;
 mod slices;
+mod warm_up;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -25,6 +26,7 @@ use self::clock_steps::ClockSetting;
 use self::pace::{Pace, Placement};
 pub use self::pace::{RoundLock, aside};
 use self::set_aside::RecentInput;
+use self::warm_up::Warming;
 use super::durable::{self, Durable, SnapshotRequest};
 use super::fetching::{Fetched, Fetching, GATHERED_BATCHES};
 use super::recovery::{Panics, Replan, guarded_async};
@@ -91,6 +93,8 @@ pub struct Worker {
     booted: CancellationToken,
     /// Of the shared tables that have yet to catch up.
     awaited: Vec<CancellationToken>,
+    /// Set for a rule that fills its state from history.
+    warming: Option<Box<Warming>>,
     replan: Replan,
     panics: Panics,
     /// When the rule goes on after a panic.
@@ -186,6 +190,7 @@ impl Worker {
                 .collect(),
             booted: how.booted.clone(),
             awaited: how.awaited.clone(),
+            warming: None,
             replan,
             panics: Panics::default(),
             paused_until: None,
@@ -218,6 +223,9 @@ impl Worker {
                 () = &mut out_of_grace => break (ExitReason::Stopped, false),
             }
         };
+        // Nobody has been told of the alerts that a warm-up has raised.
+        let is_warming_up = self.is_warming_up();
+        self.warming = None;
         self.fetching = None;
         self.inbox.release_senders();
         self.follow_clock();
@@ -225,7 +233,7 @@ impl Worker {
             self.unread.push_front(Delivery { input, item: Item::Rows(Arc::new(batch)) });
         }
         let now = self.clock.now();
-        if self.metrics.withdraws_alerts() || matches!(exit_reason, ExitReason::Failed(_)) {
+        if !is_warming_up && (self.metrics.withdraws_alerts() || matches!(exit_reason, ExitReason::Failed(_))) {
             self.withdraw_alerts(now);
         }
         self.send_dead_letters(now);
@@ -292,6 +300,12 @@ impl Worker {
                 self.inbox.set_stalled(false);
                 self.paused_until = None;
             }
+            if self.loading_tables == 0
+                && self.is_warming_up()
+                && let Err(exit_reason) = Box::pin(self.warm_up(stop)).await
+            {
+                return exit_reason;
+            }
             self.take();
             let placement = match self.expects_long_round(deadline) {
                 true => Box::pin(self.pace.place_aside()).await,
@@ -312,7 +326,8 @@ impl Worker {
             if was_waiting && let Err(exit_reason) = Box::pin(self.fetch(stop)).await {
                 return exit_reason;
             }
-            if was_waiting || self.has_input() || self.paused_until.is_some() {
+            let can_warm_up = self.loading_tables == 0 && self.is_warming_up();
+            if was_waiting || can_warm_up || self.has_input() || self.paused_until.is_some() {
                 self.pace.give_way().await;
             } else if stop.is_cancelled() {
                 return ExitReason::Stopped;

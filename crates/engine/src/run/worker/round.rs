@@ -53,6 +53,7 @@ impl Worker {
             let is_table = self.metrics.is_table(input);
             match item {
                 Item::Rows(mut batch) => {
+                    self.drop_repeats(&mut batch, now);
                     if self.has_fetched && !self.is_row_by_row {
                         gather(input, &mut batch, &mut self.unread);
                     } else if self.slice(input, &batch) {
@@ -179,7 +180,7 @@ impl Worker {
         self.rebuild(panic)
     }
 
-    fn rebuild(&mut self, panic: &str) -> Result<(), Halt> {
+    pub(super) fn rebuild(&mut self, panic: &str) -> Result<(), Halt> {
         let mut pipeline = (self.replan)().ok_or_else(|| given_up(panic))?;
         if let Some(replay_log) = self.durable.as_ref().and_then(|durable| durable.replay_log.as_ref()) {
             guarded(|| replay_log.lock().replay(&mut pipeline)).map_err(|panic| given_up(&panic.0))??;
@@ -198,7 +199,8 @@ impl Worker {
     fn fire_deadline(&mut self, now: Timestamp) -> Result<Option<Timestamp>, ExitReason> {
         let mut pipeline = self.metrics.pipeline.lock();
         self.state_bytes = pipeline.state_bytes();
-        let Some(deadline) = pipeline.deadline() else { return Ok(None) };
+        // While its tables load, a rule that is to warm up has its time still before it.
+        let Some(deadline) = pipeline.deadline().filter(|_| !self.is_warming_up()) else { return Ok(None) };
         self.replays.retain(|caught_up| !caught_up.is_cancelled());
         let is_live = self.replays.is_empty();
         let has_caught_up = || is_live && self.unread.is_empty() && self.inbox.is_empty();

@@ -25,6 +25,17 @@ pub struct Streak {
     pub rows: u64,
 }
 
+impl Streak {
+    /// One that lasted long enough during a warm-up. It has no live rows, and the first raises the alert.
+    pub fn unconfirmed(since: Timestamp) -> Self {
+        Self { since, rows: 0 }
+    }
+
+    pub fn awaits_confirmation(self) -> bool {
+        self.rows == 0
+    }
+}
+
 impl KeyState for Device {
     fn heap_bytes(&self) -> usize {
         self.latest.as_ref().map_or(0, |event| event.row.view().bytes())

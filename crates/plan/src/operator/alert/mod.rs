@@ -86,7 +86,10 @@ impl Timing {
     fn change(&self, device: &Device) -> Option<Timestamp> {
         match self.silence {
             Some(_) => device.raised.is_none().then(|| self.silent_at(device)),
-            None => Some(device.streak?.since.saturating_add(self.lasting(device).millis?)),
+            None => {
+                let streak = device.streak.filter(|streak| !streak.awaits_confirmation())?;
+                Some(streak.since.saturating_add(self.lasting(device).millis?))
+            }
         }
     }
 
@@ -225,10 +228,12 @@ impl Alert {
         devices.update(key, |device| {
             device.heard = time;
             if is_for_change || is_against {
+                let is_confirmed = device.streak.is_some_and(Streak::awaits_confirmation);
                 let Streak { since, rows } = device.streak.unwrap_or(Streak { since: time, rows: 0 });
                 device.streak = is_for_change.then_some(Streak { since, rows: rows + 1 });
                 device.latest = Some(event.to_event());
-                if is_for_change && timing.lasting(device).rows.is_some_and(|wanted| rows + 1 >= wanted) {
+                let has_lasted = timing.lasting(device).rows.is_some_and(|wanted| rows + 1 >= wanted);
+                if is_for_change && (has_lasted || is_confirmed) {
                     announcer.flip(device, since, time, out);
                 }
             }
@@ -372,6 +377,18 @@ impl Operator for Alert {
             self.announcer.withdraw(device, time, out);
         }
         self.devices = Devices::default();
+    }
+
+    /// Nobody has been told of the alerts that history raised. Each is raised anew once live input confirms it.
+    fn end_warm_up(&mut self) {
+        for key in &self.devices.keys() {
+            self.devices.update(key, |device| {
+                if let Some(since) = device.raised.take() {
+                    device.streak = self.timing.silence.is_none().then(|| Streak::unconfirmed(since));
+                }
+                self.timing.fate(device)
+            });
+        }
     }
 
     fn on_clock_step(&mut self, step: ClockStep, _: TimeDomain) {

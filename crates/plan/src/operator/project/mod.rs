@@ -156,6 +156,11 @@ impl Project {
         self.filter.iter().map(|(condition, _)| condition.row_cost()).fold(self.list.row_cost, RowCost::max)
     }
 
+    pub fn reset_meters(&mut self) {
+        self.filter.iter_mut().for_each(|(_, meter)| *meter = Meter::default());
+        self.meter = Meter::default();
+    }
+
     /// The meters of the filter, if there is one, and of the select list.
     pub fn meters(&self) -> (Option<&Meter>, &Meter) {
         (self.filter.as_ref().map(|(_, meter)| meter), &self.meter)
