@@ -20,6 +20,7 @@
 
 #[cfg(feature = "server")]
 mod api;
+mod backtest;
 mod cli;
 mod documents;
 mod ekuiper;

@@ -4,6 +4,7 @@
 
 mod access;
 mod apply;
+mod backtest;
 mod backup;
 mod clients;
 mod conf_keys;
@@ -61,6 +62,7 @@ pub struct Api {
     started: Instant,
     watchers: Watchers,
     trials: Trials,
+    history_turns: Arc<backtest::HistoryTurns>,
     imports: std::sync::Arc<data::Imports>,
 }
 
@@ -78,6 +80,7 @@ fn routes() -> Routes {
         .merge(rules::routes())
         .merge(errors::routes())
         .merge(history::routes())
+        .merge(backtest::routes())
         .merge(metrics::routes())
         .merge(queues::routes())
         .merge(ruleset::routes())
@@ -117,6 +120,7 @@ pub fn router(engine: Engine, folder: Option<RuleFolder>, broker: Option<Broker>
             folder,
             broker,
             imports: Default::default(),
+            history_turns: Arc::default(),
             started: Instant::now(),
         });
     interface.clone().layer(axum::Extension(socket::Interface(interface)))

@@ -36,6 +36,21 @@ pub struct Site {
 }
 
 impl Site {
+    /// That of a running server, for rules that are given and not read from a folder.
+    pub fn of(engine: &brooklet_engine::Engine) -> Self {
+        let settings = engine.settings();
+        Self {
+            rules: PathBuf::new(),
+            data: settings.data.clone(),
+            file_roots: settings.file_roots.clone(),
+            limits: settings.limits,
+            zone: engine.planner().zone(),
+            broker: "tcp://127.0.0.1:1883".to_owned(),
+            has_own_broker: true,
+            presets: engine.planner().presets().clone(),
+        }
+    }
+
     pub async fn engine_for_checking(&self) -> brooklet_engine::Result<brooklet_engine::Engine> {
         let connectors = self.connectors(DefaultBroker::Outside(self.broker.clone()), Clock::Wall)?;
         SandboxedEngine::for_checking(self.presets.clone(), self.settings(Clock::Wall), connectors).await

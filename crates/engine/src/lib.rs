@@ -17,6 +17,7 @@
 //! Invariant: changes are serial transactions, and each runs to its end even if its caller goes away. Reads and
 //! rows never wait for a transaction. When a change returns, it is on disk and has taken effect on the bus.
 
+pub mod backtest;
 pub mod bus;
 mod catalog;
 mod checkpoint;

@@ -86,7 +86,15 @@ fn few_routes_are_open_and_few_that_take_a_body_only_read() {
     );
     assert_eq!(
         names(|route| route.access < Access::Write && route.method != "GET"),
-        ["POST /", "POST /backup", "POST /data/export", "POST /ruleset/export", "POST /sql", "POST /sql/live"]
+        [
+            "POST /",
+            "POST /backtest",
+            "POST /backup",
+            "POST /data/export",
+            "POST /ruleset/export",
+            "POST /sql",
+            "POST /sql/live"
+        ]
     );
 }
 

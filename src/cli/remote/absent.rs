@@ -10,8 +10,8 @@ use super::Failure;
 use super::config::Config;
 
 const NAMES: &str =
-    "migrate token ping rules explain apply sql topics tail pub clients why errors retry history import export
-    create show describe drop start stop restart getstatus gettopo validate query register";
+    "migrate token ping rules explain apply backtest sql topics tail pub clients why record errors retry history
+    import export create show describe drop start stop restart getstatus gettopo validate query register";
 
 #[derive(clap::Subcommand)]
 pub enum Command {}

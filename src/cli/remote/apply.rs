@@ -4,9 +4,12 @@ use std::path::PathBuf;
 
 use brooklet_core::data::counted;
 use brooklet_core::settings::Limits;
+use serde_json::{Value as Json, json};
 use similar::TextDiff;
 
+use super::backtest;
 use super::client::Remote;
+use crate::backtest::{BacktestReport, BacktestRequest, DEFAULT_SINCE};
 use crate::cli::{Failure, output};
 use crate::rule_files::{Applied, Change, Submission};
 
@@ -18,6 +21,10 @@ pub struct Arguments {
     /// Show what would change, and change nothing
     #[arg(long)]
     diff: bool,
+    /// With --diff, also show what the change would have made of history since this time [default: 7d]
+    #[arg(long, visible_alias = "backtest", value_name = "TIME", requires = "diff")]
+    #[arg(num_args = 0..=1, default_missing_value = DEFAULT_SINCE)]
+    since: Option<String>,
     /// Also drop the rules, streams and tables that the files do not declare
     #[arg(long)]
     prune: bool,
@@ -28,14 +35,31 @@ pub struct Arguments {
     remote: Remote,
 }
 
-pub fn run(&Arguments { ref folder, diff, prune, delete_rows, ref remote }: &Arguments) -> Result<(), Failure> {
+pub fn run(arguments: &Arguments) -> Result<(), Failure> {
+    let &Arguments { ref folder, diff, ref since, prune, delete_rows, ref remote } = arguments;
     let submission = Submission { prune, delete_rows, dry_run: diff, ..Submission::read(folder, &Limits::default())? };
-    let reply = remote.client()?.call("POST /apply", serde_json::to_string(&submission)?)?;
-    if remote.json {
-        return output::line(reply.text()?);
+    let client = remote.client()?;
+    let applied: Applied = client.call("POST /apply", serde_json::to_string(&submission)?)?.json()?;
+    let mut report: Option<BacktestReport> = None;
+    if since.is_some() {
+        let Submission { files, variables, .. } = submission;
+        let since = since.clone();
+        let request = BacktestRequest { files, variables, prune, since, only_changed: true, ..Default::default() };
+        report = Some(backtest::ask(&client, &request)?.json()?);
     }
-    let Applied { changes, unchanged, warnings } = reply.json()?;
-    for change in &changes {
+    if remote.json {
+        let mut reply: Json = json!(applied);
+        report.iter().for_each(|report| reply["backtest"] = json!(report));
+        return output::line(reply);
+    }
+    print(&applied, diff)?;
+    let Some(report) = report.filter(|report| !report.rules.is_empty()) else { return Ok(()) };
+    output::line("")?;
+    backtest::print(&report)
+}
+
+fn print(Applied { changes, unchanged, warnings }: &Applied, diff: bool) -> Result<(), Failure> {
+    for change in changes {
         output::line(summary(change))?;
         if diff && (change.before.is_some() || change.after.is_some()) {
             let [before, after] = [&change.before, &change.after].map(|it| it.as_ref().map(|text| format!("{text}\n")));

@@ -1,7 +1,9 @@
 //! The commands that are of use only with a REST interface, ours or an eKuiper's.
 
 mod apply;
+mod backtest;
 mod backup;
+mod causes;
 mod client;
 mod clients;
 mod definitions;
@@ -38,6 +40,8 @@ pub enum Command {
     Explain(rules::Explain),
     /// Make a server's rules, streams and tables those of a folder of rule files, all or none
     Apply(apply::Arguments),
+    /// Show what a folder of rule files would have made of a server's history, beside what its own rules did
+    Backtest(backtest::Arguments),
     /// Run SQL on a server, or open a prompt; a query on a stream prints its rows as they come
     Sql(sql::Arguments),
     /// List the memory and MQTT topics that have had traffic
@@ -48,8 +52,10 @@ pub enum Command {
     Pub(topics::Publish),
     /// List the clients that are connected to the built-in broker
     Clients(clients::Arguments),
-    /// Follow rows through a rule, and say where they stop
+    /// Follow rows through a rule, and say where they stop; or with --at, show the rows that led to a result
     Why(why::Arguments),
+    /// Write a rule's result from history, and the rows that led to it, as a case for `brooklet test`
+    Record(causes::Record),
     /// List, export or drop what a rule has set aside: refused messages, failed rows and late rows
     Errors(errors::Errors),
     /// Send again what a rule has set aside
@@ -78,6 +84,8 @@ pub fn run(command: Command) -> Result<(), Failure> {
         Command::Export(arguments) => transfer::export(&arguments),
         Command::Explain(arguments) => rules::explain(&arguments),
         Command::Apply(arguments) => apply::run(&arguments),
+        Command::Backtest(arguments) => backtest::run(&arguments),
+        Command::Record(arguments) => causes::record(&arguments),
         Command::Sql(arguments) => sql::run(&arguments, sql::Terminator::Semicolon),
         Command::Topics(arguments) => topics::list(&arguments),
         Command::Tail(arguments) => topics::tail(&arguments),

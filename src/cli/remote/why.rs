@@ -4,6 +4,7 @@ use brooklet_engine::Health;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use super::causes::{self, Choice};
 use super::client::{Remote, escaped};
 use crate::cli::Failure;
 use crate::cli::output::{self, harmless};
@@ -11,6 +12,8 @@ use crate::cli::output::{self, harmless};
 #[derive(clap::Args)]
 pub struct Arguments {
     rule: String,
+    #[command(flatten)]
+    choice: Choice,
     #[command(flatten)]
     remote: Remote,
 }
@@ -38,12 +41,15 @@ struct Stage {
 }
 
 /// `None` where the reply was printed as it came.
-fn ask<T: DeserializeOwned>(Arguments { rule, remote }: &Arguments, route: &str) -> Result<Option<T>, Failure> {
+fn ask<T: DeserializeOwned>(Arguments { rule, remote, .. }: &Arguments, route: &str) -> Result<Option<T>, Failure> {
     let reply = remote.client()?.get(&format!("/rules/{}/{route}", escaped(rule)))?;
     if remote.json { output::line(reply.text()?).map(|()| None) } else { reply.json().map(Some) }
 }
 
 pub fn why(arguments: &Arguments) -> Result<(), Failure> {
+    if arguments.choice.is_given() {
+        return causes::why(&arguments.rule, &arguments.choice, &arguments.remote);
+    }
     let Some(Diagnosis { health, flowing, findings, stages }) = ask(arguments, "why")? else { return Ok(()) };
     let verdict = match (flowing, findings.is_empty()) {
         (true, true) => "is giving results.",

@@ -27,7 +27,7 @@ use super::script::{Action, Inlet, Item, Step, Subject, Test};
 use super::syntax::{Word, payload_bytes};
 use crate::ekuiper::status;
 use crate::offline::Site;
-use crate::rule_files::{FileProblem, RuleFolder};
+use crate::rule_files::{self, FileProblem, RuleFolder, Submission};
 
 /// The start of 2030, in UTC.
 const START: Timestamp = 1_893_456_000_000;
@@ -38,6 +38,12 @@ type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 pub enum Unready {
     Rules(Vec<FileProblem>),
     Test(Flaw),
+}
+
+/// Where the rules of a test come from.
+pub enum Rules<'a> {
+    OfSite,
+    Given(&'a Submission),
 }
 
 pub struct Bench<'a> {
@@ -60,7 +66,7 @@ pub struct Bench<'a> {
 }
 
 impl<'a> Bench<'a> {
-    pub async fn set_up(site: &Site, folder: &'a Path, test: &Test) -> Result<Self, Unready> {
+    pub async fn set_up(site: &Site, rules: Rules<'_>, folder: &'a Path, test: &Test) -> Result<Self, Unready> {
         let failed = |error: &dyn ToString| Unready::Test(Flaw::new(test.line, error.to_string()));
         let site = Site { zone: test.setting.zone.clone().unwrap_or_else(|| site.zone.clone()), ..site.clone() };
         let start = test.setting.clock.as_ref().map_or(Ok(START), |(line, text)| {
@@ -81,11 +87,15 @@ impl<'a> Bench<'a> {
         connectors.add(brokers.clone());
         let gateway = SandboxedEngine::for_testing(site.presets.clone(), site.settings(clock), connectors, given).await;
         let gateway = gateway.map_err(|error| failed(&error))?;
-        let rules = RuleFolder::new(&gateway.engine, &site.rules).with_variables(test.setting.variables.clone());
-        rules.load().await.map_err(|error| failed(&error))?;
-        let problems = rules.problems();
-        if !problems.is_empty() {
-            return Err(Unready::Rules(problems));
+        if let Rules::Given(submission) = rules {
+            rule_files::apply(&gateway.engine, submission.clone()).await.map_err(|error| failed(&error))?;
+        } else {
+            let rules = RuleFolder::new(&gateway.engine, &site.rules).with_variables(test.setting.variables.clone());
+            rules.load().await.map_err(|error| failed(&error))?;
+            let problems = rules.problems();
+            if !problems.is_empty() {
+                return Err(Unready::Rules(problems));
+            }
         }
 
         let inbox = Inbox::new("the test", ["#".into()], MAX_ROWS);

@@ -7,7 +7,7 @@ use super::script::Item;
 use super::syntax::{Word, payload_bytes, split_word, write_payload};
 
 /// In expected JSON, stands for any value.
-const ANY: &str = "<any>";
+pub const ANY: &str = "<any>";
 /// How many equal lines a diff shows on each side of a change.
 const CONTEXT: usize = 3;
 

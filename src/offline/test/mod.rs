@@ -2,6 +2,7 @@
 
 mod bench;
 mod compare;
+mod record;
 mod script;
 mod syntax;
 #[cfg(test)]
@@ -14,8 +15,10 @@ use brooklet_core::secrets::hide_secrets;
 use brooklet_core::settings::Limits;
 use serde::Serialize;
 
-use self::bench::{Bench, Unready};
+use self::bench::{Bench, Rules, Unready};
+pub use self::record::with_expectations;
 use self::script::{Action, Subject, Test};
+pub use self::syntax::{Word, write_payload};
 use self::update::Revision;
 use super::Site;
 use crate::rule_files::{FileProblem, read_text};
@@ -77,8 +80,7 @@ pub fn run_file(site: &Site, path: &Path, options: Options<'_>) -> Result<Vec<Re
     let mut revision = Revision::of(&text);
     let mut reports = Vec::new();
     for test in tests.iter().filter(|test| test.name.to_lowercase().contains(&options.filter.to_lowercase())) {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
-        let runtime = runtime.map_err(|error| problem(None, format!("cannot start a runtime: {error}")))?;
+        let runtime = paused_runtime().map_err(|error| problem(None, format!("cannot start a runtime: {error}")))?;
         let revision = Some(&mut revision).filter(|_| options.updates);
         match runtime.block_on(run(site, path.parent().unwrap_or(path), test, revision)) {
             Ok(report) => reports.push(report),
@@ -100,13 +102,17 @@ pub fn run_file(site: &Site, path: &Path, options: Options<'_>) -> Result<Vec<Re
     Ok(reports)
 }
 
+fn paused_runtime() -> std::io::Result<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build()
+}
+
 async fn run(
     site: &Site,
     folder: &Path,
     test: &Test,
     mut revision: Option<&mut Revision<'_>>,
 ) -> Result<Report, Unready> {
-    let mut bench = Bench::set_up(site, folder, test).await?;
+    let mut bench = Bench::set_up(site, Rules::OfSite, folder, test).await?;
     let mut flaws = Vec::new();
     let mut is_failed = false;
     for step in &test.steps {

@@ -3,6 +3,7 @@
 //! Invariant: all the files make one draft, so their definitions take effect together or not at all.
 //! What has not changed is not touched, and a table's rows go only where the submission says that they may.
 
+mod edit;
 mod report;
 mod submission;
 

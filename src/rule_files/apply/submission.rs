@@ -14,7 +14,7 @@ use crate::rule_files::contents::Contents;
 use crate::rule_files::listing::Listing;
 use crate::rule_files::read_text;
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Submission {
     /// Each file's text, by its name.
