@@ -1,13 +1,22 @@
 //! The connectors that come with Brooklet. Each has a folder of its own, and one line in the list below.
 
 #![cfg_attr(
-    not(all(feature = "server", feature = "http", feature = "databases", feature = "redis", feature = "edgex")),
+    not(all(
+        feature = "server",
+        feature = "http",
+        feature = "databases",
+        feature = "redis",
+        feature = "edgex",
+        feature = "sparkplug"
+    )),
     allow(dead_code)
 )]
 
 #[cfg(test)]
 mod bad_link;
 mod document;
+#[cfg(any(feature = "modbus", feature = "sparkplug"))]
+mod float32;
 #[cfg(any(feature = "http", feature = "server"))]
 mod headers;
 #[cfg(all(test, feature = "databases", feature = "redis", feature = "http", feature = "server"))]
@@ -16,6 +25,8 @@ mod lookup_tests;
 #[path = "../../../tests/integration/servers.rs"]
 mod servers;
 mod setup;
+#[cfg(any(feature = "server", feature = "sparkplug"))]
+mod stream_logs;
 #[cfg(test)]
 mod tests;
 
@@ -85,4 +96,6 @@ connectors! {
     mod influx if "influx";
     mod edgex if "edgex";
     pub mod kafka if "kafka";
+    mod sparkplug if "sparkplug";
+    mod modbus if "modbus";
 }

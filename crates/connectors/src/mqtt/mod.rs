@@ -5,6 +5,8 @@
 //! durable stream, stored.
 
 mod built_in;
+#[cfg(feature = "sparkplug")]
+pub(crate) mod client;
 mod config;
 mod connector;
 #[cfg(test)]
@@ -39,6 +41,8 @@ use self::publishing::Publishing;
 use self::reading::Reading;
 use self::server::Server;
 pub use self::simulated::SimulatedBrokers;
+#[cfg(feature = "sparkplug")]
+pub(crate) use self::{outside::LinkError, will::Will};
 
 /// The broker of a stream or sink that names none.
 #[derive(Clone)]
@@ -127,8 +131,15 @@ impl Mqtt {
     }
 
     fn route(&self, props: &mut Props, needs_client: impl Fn(&Config) -> bool) -> Result<Route<'_>, SettingError> {
+        self.default_broker.route(props, needs_client)
+    }
+}
+
+impl DefaultBroker {
+    /// The broker that `props` lead to. With `needs_client`, even the built-in one is reached through its listener.
+    fn route(&self, props: &mut Props, needs_client: impl Fn(&Config) -> bool) -> Result<Route<'_>, SettingError> {
         let named = take_string(props, "server")?.as_deref().map(Server::parse).transpose()?;
-        let (broker, listener) = match &self.default_broker {
+        let (broker, listener) = match self {
             DefaultBroker::BuiltIn { broker, address } => (broker, *address),
             DefaultBroker::Outside(url) => {
                 let server = named.map_or_else(|| Server::parse(url), Ok)?;

@@ -1,5 +1,6 @@
 //! The last will: a message that the broker publishes when a connection ends without a goodbye.
 
+use brooklet_broker::Message;
 use brooklet_core::settings::{Props, SettingError};
 use serde_json::Value as Json;
 
@@ -10,7 +11,7 @@ use super::take_qos;
 #[derive(Clone, PartialEq, Eq)]
 pub struct Will {
     pub topic: String,
-    pub payload: String,
+    pub payload: Vec<u8>,
     pub qos: u8,
     pub retain: bool,
 }
@@ -40,6 +41,11 @@ impl Will {
         if payload.len() > usize::from(u16::MAX) {
             return Err(SettingError::about("willPayload", "`willPayload` is too long; the most is 65535 bytes"));
         }
-        Ok(Some(Self { topic, payload, qos: qos.unwrap_or(1), retain: retain.unwrap_or(false) }))
+        Ok(Some(Self { topic, payload: payload.into(), qos: qos.unwrap_or(1), retain: retain.unwrap_or(false) }))
+    }
+
+    /// The will as a message that its own client publishes.
+    pub fn message(&self) -> Message<'_> {
+        Message { topic: &self.topic, payload: &self.payload, qos: self.qos, retain: self.retain, ..Message::default() }
     }
 }

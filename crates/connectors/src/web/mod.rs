@@ -10,7 +10,6 @@ pub(crate) mod descriptor;
 mod dial;
 mod hub;
 mod listener;
-mod logs;
 mod sink;
 mod socket;
 mod source;
@@ -31,7 +30,7 @@ pub(crate) use self::connector::register;
 use self::dial::Dial;
 use self::hub::{ConnectOutcome, Hub, Inlet};
 pub use self::listener::Listening;
-use self::logs::Logs;
+use crate::stream_logs::StreamLogs;
 
 /// How long sockets and requests get to end in good order.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -41,7 +40,7 @@ pub struct Web {
     listening: Option<Listening>,
     limits: Limits,
     clock: Clock,
-    logs: Logs,
+    logs: StreamLogs,
     state: Mutex<State>,
     /// Whether any hub needs the listener.
     is_wanted: watch::Sender<bool>,
@@ -91,7 +90,7 @@ struct Membership {
 impl Web {
     /// Without `listening`, only WebSocket clients can be had.
     pub fn new(listening: Option<Listening>, store: Store, clock: Clock, limits: &Limits) -> Arc<Self> {
-        let logs = Logs::new(store, limits.log_bytes);
+        let logs = StreamLogs::new(store, "web/", limits.log_bytes);
         let (state, is_wanted, booted, stopping) = Default::default();
         Arc::new(Self { listening, limits: *limits, clock, logs, state, is_wanted, booted, stopping })
     }

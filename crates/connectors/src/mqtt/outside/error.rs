@@ -34,6 +34,8 @@ pub enum LinkError {
     Silent(Duration),
     #[error("the broker answers pings but nothing else")]
     SubscriptionUnanswered,
+    #[error("the broker refused the subscription to {0:?}: {1}")]
+    SubscriptionRefused(String, Reason),
     #[error("the broker read {0} of the messages without acknowledging them, as one does that limits their rate")]
     Unacknowledged(usize),
     #[error("a stream could not store its messages, so the broker is to send them again")]

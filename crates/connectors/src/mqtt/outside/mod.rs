@@ -7,6 +7,8 @@
 //! acknowledgements flow whatever the rules are doing. `inbound`, `outbound` and `subscriptions`
 //! are state machines that it drives, and they do no I/O.
 
+#[cfg(feature = "sparkplug")]
+mod client;
 mod connection;
 mod durable;
 mod error;
@@ -32,3 +34,5 @@ pub use pool::Pool;
 pub use sessions::Sessions;
 pub use sink::OutsideSink;
 pub use source::OutsideSource;
+#[cfg(feature = "sparkplug")]
+pub use {client::OutsideClient, error::LinkError};

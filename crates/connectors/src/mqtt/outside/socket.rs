@@ -116,10 +116,14 @@ impl Socket {
         progress
     }
 
-    /// Reads on until the broker closes, because closing with unread input resets the connection,
-    /// which can cost the last acknowledgements.
     pub async fn hang_up(mut self) {
         self.output.disconnect();
+        self.finish().await;
+    }
+
+    /// Writes what waits, and reads on until the broker closes, because closing with unread input resets the
+    /// connection, which can cost the last acknowledgements.
+    pub async fn finish(mut self) {
         let goodbye = async {
             self.stream.write_all(self.output.waiting()).await?;
             self.stream.flush().await?;

@@ -362,6 +362,11 @@ impl Output {
     pub fn disconnect(&mut self) {
         self.buffer.extend_from_slice(&[0xe0, 0]);
     }
+
+    /// Only MQTT 5 has this way of leaving, after which the broker publishes the will.
+    pub fn disconnect_with_will(&mut self) {
+        self.buffer.extend_from_slice(&[0xe0, 1, 0x04]);
+    }
 }
 
 fn outcome(written: Result<usize, impl std::fmt::Display>) -> Result<(), LinkError> {
