@@ -2,7 +2,8 @@
 
 use axum::extract::State;
 use brooklet_broker::access::Caller;
-use brooklet_core::data::RowError;
+use brooklet_core::data::{RowError, Text};
+use brooklet_engine::past::reads_restricted_results;
 use brooklet_engine::{EngineError, Outcome};
 use brooklet_sql::{self as sql, Parsed, Statement};
 use schemars::JsonSchema;
@@ -67,7 +68,7 @@ async fn run_live(
     order: ColumnOrder,
     JsonBody(query): JsonBody<LiveQuery>,
 ) -> Reply {
-    guard_environment(&caller, &query.sql)?;
+    guard_query(&api, &caller, &query.sql)?;
     let watch = watch::watch_query(&api.engine, events::permit(&api)?, query).await.map_err(ApiError::statement)?;
     Ok(events::respond_to_query(&api.engine, watch, order))
 }
@@ -80,7 +81,7 @@ async fn run(
     JsonBody(body): JsonBody<Statements>,
 ) -> Reply {
     require_reading(&api, &caller, &body.sql)?;
-    guard_environment(&caller, &body.sql)?;
+    guard_query(&api, &caller, &body.sql)?;
     let period = watch::period_of(&api.engine, body.since.as_ref(), body.until.as_ref())?;
     let outcomes = api.engine.execute_over(&body.sql, period).await.map_err(ApiError::statement)?;
     let results: Result<Vec<_>, _> = outcomes.into_iter().map(|outcome| result_of(outcome, order)).collect();
@@ -102,6 +103,27 @@ fn require_reading(api: &Api, caller: &Caller, text: &str) -> Reply<()> {
         )
     };
     if statements.iter().all(only_reads) { Ok(()) } else { Err(refusal) }
+}
+
+/// Keeps the server's variables from a caller who is no admin, whether they are read now or were in the past.
+pub fn guard_query(api: &Api, caller: &Caller, text: &str) -> Reply<()> {
+    guard_environment(caller, text)?;
+    let mut sources = Vec::new();
+    // Text that cannot be parsed is refused by whoever would run it.
+    for parsed in sql::parse(text, api.engine.limits()).unwrap_or_default() {
+        if let Statement::Select(select) = &parsed.statement {
+            sources.extend(select.outside_sources().iter().map(|read| read.source.name.text.clone()));
+        }
+    }
+    guard_results(api, caller, sources)
+}
+
+/// The past results of a rule may hold the variables that its query has read.
+pub fn guard_results(api: &Api, caller: &Caller, sources: Vec<Text>) -> Reply<()> {
+    match reads_restricted_results(api.engine.planner(), sources) {
+        true => require_admin(caller, "read the results of a rule that uses the server's variables"),
+        false => Ok(()),
+    }
 }
 
 /// `props` gives the server's variables, which hold keys.

@@ -23,7 +23,7 @@ use tokio::sync::mpsc;
 use super::Api;
 use super::reply::{self, ApiError, RawBody, Reply};
 use super::routes::{Content, Routes};
-use super::sql::guard_environment;
+use super::sql::{guard_query, guard_results};
 use super::table_rows::encode_rows;
 use crate::transfer::{self, ImportEffects, ImportOptions, Imported, Subject};
 use crate::watch::{TypedTime, period_of};
@@ -140,10 +140,10 @@ impl ExportOptions {
 }
 
 /// A name that is a stream's, or `results('rule')`, gives history. So a client need not know what it names.
-async fn export(State(api): State<Api>, Path(name): Path<String>, RawQuery(query): RawQuery) -> Reply {
+async fn export(State(api): State<Api>, caller: Caller, Path(name): Path<String>, RawQuery(query): RawQuery) -> Reply {
     let options = ExportOptions::read(&api, query, false)?;
     if let Some(subject) = Subject::named(&api.engine, &name) {
-        return export_history(&api, &subject, options).await;
+        return export_history(&api, &caller, &subject, options).await;
     }
     let export = transfer::export_rows(&api.engine, &name, options.format).await?;
     if !options.period.is_open() {
@@ -153,18 +153,27 @@ async fn export(State(api): State<Api>, Path(name): Path<String>, RawQuery(query
     Ok(download(name, options.format, export.row_count(), |send| export.write(send)))
 }
 
-async fn export_results(State(api): State<Api>, Path(id): Path<String>, RawQuery(query): RawQuery) -> Reply {
-    export_history(&api, &Subject::Results(id), ExportOptions::read(&api, query, false)?).await
+async fn export_results(
+    State(api): State<Api>,
+    caller: Caller,
+    Path(id): Path<String>,
+    RawQuery(query): RawQuery,
+) -> Reply {
+    export_history(&api, &caller, &Subject::Results(id), ExportOptions::read(&api, query, false)?).await
 }
 
 async fn export_answer(State(api): State<Api>, caller: Caller, RawQuery(query): RawQuery) -> Reply {
     let mut options = ExportOptions::read(&api, query, true)?;
     let sql = options.sql.take().unwrap_or_default();
-    guard_environment(&caller, &sql)?;
-    export_history(&api, &Subject::Query(sql), options).await
+    export_history(&api, &caller, &Subject::Query(sql), options).await
 }
 
-async fn export_history(api: &Api, subject: &Subject, options: ExportOptions) -> Reply {
+async fn export_history(api: &Api, caller: &Caller, subject: &Subject, options: ExportOptions) -> Reply {
+    match subject {
+        Subject::Stream(name) => guard_results(api, caller, vec![name.as_str().into()])?,
+        Subject::Results(rule) => guard_results(api, caller, vec![brooklet_sql::results_name(rule)])?,
+        Subject::Query(text) => guard_query(api, caller, text)?,
+    }
     let mut export = transfer::export_history(&api.engine, subject, options.period, options.format).await?;
     let name = match subject {
         Subject::Stream(name) | Subject::Results(name) => name.clone(),

@@ -21,6 +21,7 @@ mod mosquitto;
 mod mqtt_sink;
 mod nats;
 mod offline;
+mod past;
 mod peers;
 mod pipeline;
 mod publisher;

@@ -130,6 +130,33 @@ async fn a_read_only_token_runs_queries_but_changes_nothing_and_sees_no_secret()
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_read_only_token_reads_history_but_no_results_that_hold_variables() {
+    let server = Guarded::start().await;
+    let gateway = &server.gateway;
+    gateway.sql(r#"CREATE STREAM s () WITH (DATASOURCE="in")"#).await;
+    gateway.rule("plain", "SELECT n FROM s", json!({"nop": {}}), json!({})).await;
+    gateway.rule("keyed", "SELECT n, props('key') AS k FROM s", json!({"nop": {}}), json!({})).await;
+    gateway.sql("CREATE VIEW hidden AS SELECT * FROM results('keyed')").await;
+    gateway.publish("in", [json!({"n": 1})]).await;
+    let joined = "table(s) JOIN results('keyed') k ON s.n = k.n WITHIN 1s";
+    for (source, status) in
+        [("table(s)", 200), ("results('plain')", 200), ("results('keyed')", 403), ("hidden", 403), (joined, 403)]
+    {
+        let sql = format!("SELECT * FROM {source}");
+        let export = format!("GET /sql/export?sql={}", sql.replace(' ', "+"));
+        for call in ["POST /sql", "POST /sql/live", &export] {
+            assert_eq!(server.send(&server.reader, call, json!({"sql": sql})).await.status(), status, "{call} {sql}");
+            assert_eq!(server.send(&server.admin, call, json!({"sql": sql})).await.status(), 200, "{call} {sql}");
+        }
+    }
+    for (path, status) in
+        [("streams/s", 200), ("rules/keyed", 403), ("streams/hidden", 403), ("tables/results('keyed')", 403)]
+    {
+        assert_eq!(server.status(&server.reader, &format!("GET /{path}/export")).await, status, "{path}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_openapi_document_has_every_route_once() {
     let document = Gateway::start().await.get("/openapi.json").await;
     let table = routes().table;

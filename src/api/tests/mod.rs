@@ -27,6 +27,7 @@ mod mutable;
 mod openapi;
 mod overview;
 mod own_files;
+mod past;
 mod power;
 mod queues;
 mod refusals;
@@ -47,6 +48,7 @@ mod trials;
 mod upgrade;
 mod variables;
 mod views;
+mod warm_up;
 mod watch;
 #[cfg(feature = "http")]
 mod web;

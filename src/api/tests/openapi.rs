@@ -124,6 +124,9 @@ async fn every_route_that_reads_json_replies_as_the_document_says() {
     let task = gateway.ok("POST /async/data/import?partial=1", json!({"content": "{}"})).await;
 
     let names = [
+        ("/streams/{name}/export", "/streams/s/export?format=json".to_owned()),
+        ("/rules/{id}/export", "/rules/r/export?format=json".to_owned()),
+        ("/sql/export", "/sql/export?format=json&sql=SELECT+*+FROM+table(s)".to_owned()),
         ("/streams/{name}", "/streams/s".to_owned()),
         ("/views/{name}", "/views/v".to_owned()),
         ("/tables/{name}/export", "/tables/m/export?format=json".to_owned()),

@@ -6,6 +6,7 @@ use brooklet_core::data::{Text, Timestamp};
 use brooklet_core::topic::TopicFilter;
 use brooklet_plan::{Bounds, HistoryOption, Relation};
 use brooklet_sql::results_rule;
+use foldhash::HashSet;
 
 use super::tape::{HistoryTape, MemoryTape, Tape};
 use super::{Period, show_time};
@@ -25,6 +26,22 @@ pub(super) enum Keeper {
         topics: TopicFilter,
     },
     Queue(Text),
+}
+
+/// Whether any of these sources is, or reads through views, the results of a rule that only an admin may see.
+pub fn reads_restricted_results(planner: &Planner, mut sources: Vec<Text>) -> bool {
+    let catalog = planner.catalog();
+    let mut visited = HashSet::default();
+    while let Some(name) = sources.pop() {
+        if results_rule(&name).is_some_and(|rule| planner.history().is_restricted(&Series::Results(rule.into()))) {
+            return true;
+        }
+        let view = catalog.relation(&name).and_then(|relation| relation.view.clone());
+        if let Some(view) = view.filter(|_| visited.insert(name)) {
+            sources.extend(view.select.outside_sources().iter().map(|read| read.source.name.text.clone()));
+        }
+    }
+    false
 }
 
 impl Keeper {

@@ -14,6 +14,7 @@ pub(crate) mod warm_up;
 
 pub(crate) use answer::AnswerLimit;
 pub use answer::{Answer, Update, describe_failure};
+pub use keeper::reads_restricted_results;
 pub use period::{Period, TimeError, parse_time, show_time};
 pub(crate) use query::MAX_QUERIES;
 pub use query::{HistoryQuery, HistoryRequest};
