@@ -117,7 +117,8 @@ export class CellInput {
     control.classList.toggle("typed", !holdsText);
     this.#nullLabel.hidden = !holdsText || this.column.isKey;
     if (control instanceof HTMLSelectElement) return;
-    control.placeholder = holdsText && !this.#isNull.checked ? "empty text" : (exampleOf(this.#type()) ?? "");
+    const example = exampleOf(this.#type());
+    control.placeholder = example ? `like ${example}` : holdsText && !this.#isNull.checked ? "empty text" : "";
     if (control instanceof HTMLTextAreaElement) {
       const lines = control.value.split("\n").length + Math.floor(control.value.length / 80);
       control.rows = Math.min(MAX_LINES, lines);

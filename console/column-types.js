@@ -16,7 +16,7 @@ const EXAMPLES = new Map([
   ["array", "[…]"],
   ["map", '{"name": …}'],
   ["struct", '{"name": …}'],
-  ["bytea", "base64"],
+  ["bytea", "AAE=, in base64"],
 ]);
 const INTEGER_LIMITS = { min: -(2n ** 63n), max: 2n ** 64n - 1n };
 const NUMBER = /^([+-]?)(?=\.?\d)(\d*)(?:\.(\d*))?(e[+-]?\d+)?$/i;

@@ -49,7 +49,9 @@ export class RowForm {
       this.#newName,
       button("Add a column", () => this.#addColumn()),
     );
-    const empty = row ? "An empty cell is null." : "An empty cell gets its column's default, or null.";
+    const empty = row
+      ? "An emptied cell becomes null, unless it is text."
+      : "An empty cell gets its column's default, or null.";
     const hasTimes = columns.some(({ type }) => type === "datetime");
     const help = hint(empty, hasTimes && " A time without an offset is in the server's zone.");
     const cancel = button("Cancel", () => this.#dialog.close());
@@ -103,7 +105,7 @@ export class RowForm {
       else cells.set(name, json);
     }
     if (wrong.length > 0) {
-      this.#notice.say(`Nothing was saved. See ${wrong.map(({ column }) => column.name).join(", ")}.`, "bad");
+      this.#notice.say(`Nothing was saved. To correct: ${wrong.map(({ column }) => column.name).join(", ")}.`, "bad");
       return wrong[0]?.focus();
     }
     this.#save.disabled = true;

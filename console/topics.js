@@ -35,7 +35,7 @@ export function topicsPage(parameters, leaving) {
     const selection = new URLSearchParams({ filter: topics, kind: kind === BOTH ? "" : kind, raw: "true" });
     const link = streamLink({ topic: topics, kind: kind === BOTH ? "mqtt" : kind });
     heading.replaceChildren(
-      html("code", {}, topics),
+      html("span", {}, "On ", html("code", {}, topics)),
       html("span", { className: "commands" }, link, watcher.stopButton),
     );
     watcher.start(`topics/watch?${selection}`);

@@ -68,7 +68,7 @@ export class ImportForm {
     );
     this.#controls.append(
       html("div", { className: "bar" }, field("File", this.#picker)),
-      html("div", { className: "bar settings" }, ...settings),
+      html("div", { className: "import-settings" }, ...settings),
       html("label", {}, this.#replaces, html("span", {}, "Delete the rows that the file lacks")),
     );
     this.#controls.onchange = ({ target }) => {

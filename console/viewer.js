@@ -4,7 +4,7 @@ import { button, copyButton, download, hint, html } from "./dom.js";
 import { indented, isJson } from "./json-text.js";
 import { counted } from "./values.js";
 
-const EXCERPT_CHARACTERS = 240;
+const EXCERPT_CHARACTERS = 160;
 const EXCERPT_LINES = 4;
 /** A browser takes seconds to lay out more. */
 const MAX_VIEWED_CHARACTERS = 200_000;

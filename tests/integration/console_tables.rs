@@ -130,7 +130,7 @@ fn a_table_without_columns_can_be_given_some(server: &Server, browser: &Browser)
     wait_for_report(browser, "1 row added.");
     browser.press("Edit");
     browser.write("New column", "tags");
-    browser.press("Add a column");
+    browser.keys("\n");
     save(browser, &[("tags", r#"[1.5, "it's"]"#)]);
     wait_for_report(browser, "1 row changed.");
     let asset = json!({"id": "007", "the `site`": MARKUP, "most": 9_007_199_254_740_993_i64, "tags": [1.5, "it's"]});
