@@ -17,7 +17,7 @@ use super::events::ColumnOrder;
 use super::reply::{self, ApiError, Reply, TextBody};
 use super::routes::{Content, Routes};
 use super::sql::guard_environment;
-use crate::table_rows::{self, PageRequest};
+use crate::table_rows::{self, PageQuery, PageRequest};
 
 /// Some of the rows that match a search.
 #[derive(Serialize, JsonSchema)]
@@ -57,8 +57,10 @@ async fn page(
     request: Result<Query<PageRequest>, QueryRejection>,
 ) -> Reply {
     let Query(request) = request.map_err(|error| ApiError::bad(error.body_text()))?;
-    guard_environment(&caller, &request.condition)?;
-    let page = table_rows::read_page(&api.engine, &name, request).await?;
+    let query = PageQuery::new(&api.engine, &name, &request)?;
+    // The whole text is checked, since a condition may leave a quote open for a search to close.
+    guard_environment(&caller, &query.select)?;
+    let page = query.run(&api.engine).await?;
     Ok(reply::json(&RowPage { rows: encode_rows(&page.rows)?, total: page.total }))
 }
 

@@ -4,4 +4,4 @@ mod edit;
 mod page;
 
 pub use edit::{add_row, delete_row, update_row};
-pub use page::{PageRequest, read_page};
+pub use page::{PageQuery, PageRequest};

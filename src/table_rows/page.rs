@@ -19,7 +19,7 @@ pub struct PageRequest {
     search: String,
     /// A condition in SQL.
     #[serde(rename = "where")]
-    pub condition: String,
+    condition: String,
     /// The column to go by, before the key.
     sort: Option<String>,
     descending: bool,
@@ -40,32 +40,48 @@ pub struct Page {
     pub total: usize,
 }
 
-pub async fn read_page(engine: &Engine, name: &str, request: PageRequest) -> Result<Page> {
-    let PageRequest { offset, limit, .. } = request;
-    if !(1..=MAX_PAGE_ROWS).contains(&limit) {
-        return Err(EngineError::statement(format!("`limit` must be from 1 to {MAX_PAGE_ROWS}")));
-    }
-    if offset > MAX_OFFSET {
-        return Err(EngineError::statement(format!(
-            "a page starts within the first {MAX_OFFSET} rows; narrow them with a search, or sort the other way"
-        )));
-    }
-    let relation = engine.catalog().followed(name)?.declaration.relation;
-    let matching = format!("FROM {}{}", identifier(name)?, request.where_clause());
-    let order = request.order_clause(relation.options.key.iter().map(|name| name.as_str()))?;
-    let engine = engine.clone();
-    blocking(move || {
-        let mut rows = query(&engine, &format!("SELECT * {matching}{order}\nLIMIT {}", offset + limit))?;
-        let mut total = rows.len();
-        if total == offset + limit {
-            let counted = query(&engine, &format!("SELECT count(*) AS total {matching}"))?;
-            let count = counted.first().and_then(|row| row.get("total")).and_then(Value::as_i64);
-            total = count.and_then(|count| usize::try_from(count).ok()).unwrap_or(total);
+/// The SQL that finds a page.
+pub struct PageQuery {
+    /// Gives the page, after the rows before it.
+    pub select: String,
+    count: String,
+    offset: usize,
+    limit: usize,
+}
+
+impl PageQuery {
+    pub fn new(engine: &Engine, table: &str, request: &PageRequest) -> Result<Self> {
+        let PageRequest { offset, limit, .. } = *request;
+        if !(1..=MAX_PAGE_ROWS).contains(&limit) {
+            return Err(EngineError::statement(format!("`limit` must be from 1 to {MAX_PAGE_ROWS}")));
         }
-        rows.drain(..offset.min(rows.len()));
-        Ok::<_, EngineError>(Page { rows, total })
-    })
-    .await
+        if offset > MAX_OFFSET {
+            return Err(EngineError::statement(format!(
+                "a page starts within the first {MAX_OFFSET} rows; narrow them with a search, or sort the other way"
+            )));
+        }
+        let relation = engine.catalog().followed(table)?.declaration.relation;
+        let matching = format!("FROM {}{}", identifier(table)?, request.where_clause());
+        let order = request.order_clause(relation.options.key.iter().map(|name| name.as_str()))?;
+        let select = format!("SELECT * {matching}{order}\nLIMIT {}", offset + limit);
+        Ok(Self { select, count: format!("SELECT count(*) AS total {matching}"), offset, limit })
+    }
+
+    pub async fn run(self, engine: &Engine) -> Result<Page> {
+        let engine = engine.clone();
+        blocking(move || {
+            let mut rows = query(&engine, &self.select)?;
+            let mut total = rows.len();
+            if total == self.offset + self.limit {
+                let counted = query(&engine, &self.count)?;
+                let count = counted.first().and_then(|row| row.get("total")).and_then(Value::as_i64);
+                total = count.and_then(|count| usize::try_from(count).ok()).unwrap_or(total);
+            }
+            rows.drain(..self.offset.min(rows.len()));
+            Ok::<_, EngineError>(Page { rows, total })
+        })
+        .await
+    }
 }
 
 impl PageRequest {
