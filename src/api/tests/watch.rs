@@ -233,3 +233,16 @@ async fn a_live_query_does_not_go_on_in_the_old_time_zone() {
     assert_eq!(gateway.http("PATCH /configs", json!({"timezone": "Asia/Tokyo"})).await.status, 204);
     assert!(query.take().await[0]["end"]["error"].as_str().unwrap().contains("time zone has changed"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_live_query_can_say_which_rows_are_one_result() {
+    let gateway = gateway().await;
+    for sends_errors in [true, false] {
+        let sql = "SELECT z FROM sensors GROUP BY CountWindow(2) ORDER BY z DESC";
+        let query = json!({"sql": sql, "options": {"sendError": sends_errors}});
+        let mut watcher = Watcher::open(&gateway, "POST /sql/live?columns=selected", query).await;
+        gateway.publish("plant/a", (1..=4).map(|z| json!({"z": z}))).await;
+        let events = json!([{"z": 2}, {"continued": {"z": 1}}, {"z": 4}, {"continued": {"z": 3}}]);
+        assert_eq!(json!(watcher.take().await), events);
+    }
+}

@@ -1,7 +1,7 @@
 //! Results to rows, for the memory and queue sinks, which encode nothing.
 //!
-//! Invariant: each row leaves as a result of its own, in order, with the envelope of the row that
-//! it was made from.
+//! Invariant: each row leaves in order, with the envelope of the row that it was made from. It is a
+//! result of its own, unless the encoder keeps results.
 
 use std::sync::Arc;
 
@@ -21,12 +21,15 @@ pub struct RowEncoder {
     /// Its destination is the topic of the rows being written.
     address: Address,
     misses: u64,
+    keeps_results: bool,
 }
 
 struct Output<'a> {
     runs: &'a mut Vec<(Text, Batch)>,
     errors: &'a mut Vec<RowError>,
     hops: u8,
+    /// Whether the next row joins the result of the one before it.
+    continues_result: bool,
 }
 
 impl Output<'_> {
@@ -36,7 +39,9 @@ impl Output<'_> {
         }
         if let Some((_, run)) = self.runs.last_mut() {
             run.hops = run.hops.max(self.hops);
-            run.begin_result();
+            if !self.continues_result {
+                run.begin_result();
+            }
             run.push(event);
         }
     }
@@ -45,7 +50,12 @@ impl Output<'_> {
 impl RowEncoder {
     pub(super) fn new(settings: Arc<Settings>) -> Self {
         let address = Address::fixed(settings.addressing.written.clone());
-        Self { transform: Transform::new(settings.clone()), settings, address, misses: 0 }
+        Self { transform: Transform::new(settings.clone()), settings, address, misses: 0, keeps_results: false }
+    }
+
+    /// Has the rows of one result leave as one result, for a reader that shows them together.
+    pub fn keep_results(&mut self) {
+        self.keeps_results = true;
     }
 
     /// True where a batch's rows can be passed on as they are, to a fixed topic.
@@ -58,7 +68,7 @@ impl RowEncoder {
 
     /// Adds runs of rows that share a topic. `errors` gets what fails here.
     pub fn shape(&mut self, batch: &Batch, now: Timestamp, out: &mut Vec<(Text, Batch)>, errors: &mut Vec<RowError>) {
-        let out = &mut Output { runs: out, errors, hops: batch.hops };
+        let out = &mut Output { runs: out, errors, hops: batch.hops, continues_result: false };
         let mut rows = Vec::new();
         let mut envelopes = Vec::new();
         let mut entries = batch.entries();
@@ -117,10 +127,14 @@ impl RowEncoder {
         let outcome = self.settings.addressing.render(addressee, now, &mut self.address).and_then(|misses| {
             self.misses += misses;
             self.transform.apply(input, now, |item| match (item, envelopes.next()) {
-                (Item::Row(row), Some(envelope)) => out.push(self.address.destination(), EventRef { row, envelope }),
+                (Item::Row(row), Some(envelope)) => {
+                    out.push(self.address.destination(), EventRef { row, envelope });
+                    out.continues_result = self.keeps_results;
+                }
                 _ => out.errors.push(RowError::new("this sink's `dataTemplate` or `dataField` must give objects")),
             })
         });
+        out.continues_result = false;
         out.errors.append(&mut self.transform.failed_rows);
         out.errors.extend(outcome.err());
     }

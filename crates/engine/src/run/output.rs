@@ -15,7 +15,7 @@ use super::metrics::SinkProbe;
 use super::outbox::{EXPIRED, Outbox, OutboxPlan, WhenFull};
 use super::queue_sink::QueueSink;
 use super::{Launch, RuleInputs, RuleMetrics, RunContext};
-use crate::bus::{BackpressureMode, PendingBackpressure, Publication, Topics};
+use crate::bus::{BackpressureMode, LIVE_PREFIX, PendingBackpressure, Publication, Topics};
 use crate::checkpoint::{OutputSnapshot, ids_key};
 use crate::error::Result;
 use crate::planner::connectors::{RowKindFields, SinkKind, SinkPlan};
@@ -67,7 +67,10 @@ impl Output {
         let route = match plan.kind {
             SinkKind::Memory { topic, row_kind, merges } => {
                 probe.connectivity().up();
-                let encoder = row_shaper();
+                let mut encoder = row_shaper();
+                if let Some(encoder) = encoder.as_mut().filter(|_| topic.starts_with(LIVE_PREFIX)) {
+                    encoder.keep_results();
+                }
                 let backpressure = if is_on_cycle { BackpressureMode::None } else { BackpressureMode::WhileBusy };
                 Route::Memory(MemorySink {
                     topics: context.topics.clone(),
