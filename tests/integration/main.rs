@@ -1,5 +1,6 @@
 //! The built program, run as a user runs it.
 
+mod backtest;
 mod backup;
 mod broker_clients;
 mod browser;

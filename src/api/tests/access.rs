@@ -173,3 +173,35 @@ async fn the_openapi_document_has_every_route_once() {
         assert!(ids.insert(operation["operationId"].to_string()), "{}", route.path);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_read_only_token_may_backtest_but_reaches_no_file_or_variable() {
+    let guarded = Guarded::start().await;
+    let Guarded { gateway, admin, reader, .. } = &guarded;
+    let rule = |id: &str, sql: &str| json!({"id": id, "sql": sql, "actions": [{"memory": {"topic": id}}]});
+    gateway.sql(r#"CREATE STREAM s () WITH (DATASOURCE="in"); CREATE STREAM keys () WITH (TYPE="memory", DATASOURCE="keyed")"#).await;
+    gateway.ok("POST /rules", rule("plain", "SELECT n FROM s")).await;
+    gateway.ok("POST /rules", rule("keyed", "SELECT n, props('key') AS k FROM s")).await;
+    gateway.ok("POST /rules", rule("later", "SELECT n FROM keys")).await;
+    gateway.publish("in", [json!({"n": 1})]).await;
+
+    for path in ["results", "results/why", "results/case"] {
+        assert_eq!(guarded.status(reader, &format!("GET /rules/plain/{path}")).await, 200);
+        assert_eq!(guarded.status(reader, &format!("GET /rules/keyed/{path}")).await, 403);
+        assert_eq!(guarded.status(admin, &format!("GET /rules/keyed/{path}")).await, 200);
+    }
+    assert_eq!(guarded.status(reader, "GET /rules/later/results/why").await, 403);
+
+    let allowed = guarded.send(reader, "POST /backtest", json!({"rules": [rule("plain", "SELECT 2 FROM s")]})).await;
+    let report = axum::body::to_bytes(allowed.into_body(), usize::MAX).await.unwrap();
+    let report: Json = serde_json::from_slice(&report).unwrap();
+    assert!(report["rules"]["plain"]["added"] == 1 && report["rules"].get("keyed").is_none(), "{report}");
+    for body in [
+        json!({"rules": [rule("new", "SELECT props('key') FROM s")]}),
+        json!({"rules": [rule("keyed", "SELECT n FROM s")]}),
+        json!({"files": {"t.sql": r#"CREATE TABLE t () WITH (TYPE="file", DATASOURCE="t.json")"#}}),
+    ] {
+        assert_eq!(guarded.send(reader, "POST /backtest", body.clone()).await.status(), 403, "{body}");
+        assert_eq!(guarded.send(admin, "POST /backtest", body.clone()).await.status(), 200, "{body}");
+    }
+}

@@ -4,6 +4,7 @@ mod access;
 mod alerts;
 mod alter;
 mod apply;
+mod backtest;
 mod bundles;
 mod cases;
 mod clock_steps;
