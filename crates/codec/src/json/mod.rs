@@ -12,7 +12,7 @@ mod write;
 
 use brooklet_core::data::{RowError, Value};
 use brooklet_core::settings::Limits;
-pub(super) use parse::Parser;
+pub use parse::Parser;
 pub use string::read_escape;
 pub use write::{RowWriter, write_row, write_string, write_value};
 
