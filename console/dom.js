@@ -1,6 +1,7 @@
 // Builds elements. Strings become text nodes and never markup, so users' text stays text.
 
 /** @typedef {Node | string | null | undefined | false} Child */
+/** @typedef {"good" | "warning" | "bad" | ""} Tone */
 
 /** @param {Child[]} children */
 const present = (children) => children.filter((child) => typeof child === "string" || child instanceof Node);
@@ -70,6 +71,16 @@ export const field = (label, control) => html("label", {}, html("span", {}, labe
 export const choice = (choices) => html("select", {}, ...choices.map((value) => html("option", { value }, value)));
 
 /**
+ * A choice whose labels differ from its values. The first is chosen unless `chosen` is one of them.
+ * @param {Iterable<[string, string]>} labels by value
+ * @param {string | null} [chosen]
+ */
+export function labelledChoice(labels, chosen) {
+  const options = [...labels].map(([value, label]) => html("option", { value, selected: value === chosen }, label));
+  return html("select", {}, ...options);
+}
+
+/**
  * @param {() => unknown} submit
  * @param {Child[]} children
  */
@@ -109,23 +120,116 @@ export function table(headings, rows) {
 }
 
 /**
+ * A form control under its label, with a line that says what it is for.
+ * @param {string} label
+ * @param {HTMLElement} control
+ * @param {string} [help]
+ */
+export const stacked = (label, control, help) =>
+  html("label", { className: "stacked" }, html("span", {}, label), control, help && html("small", {}, ...prose(help)));
+
+/**
+ * @param {string} label
+ * @param {string} href
+ */
+export const link = (label, href, className = "") => html("a", { href, className }, label);
+
+/** @param {Child[]} children */
+export const bar = (...children) => html("div", { className: "bar" }, ...children);
+
+/**
+ * @param {Tone} tone
+ * @param {Child[]} children
+ */
+export const callout = (tone, ...children) => html("div", { className: `notice ${tone}` }, ...children);
+
+/**
+ * What is true only while the server answers. Otherwise the style sheet puts "unknown" in its place.
+ * @param {Child} child
+ */
+export const live = (child) => html("span", { className: "live" }, html("span", {}, child));
+
+/**
  * The address of a page of the console.
  * @param {string} page
  * @param {Record<string, string>} parameters
  */
 export const address = (page, parameters) => `#/${page}?${new URLSearchParams(parameters)}`;
 
+/**
+ * Asks before something that cannot be undone. The focus starts on Cancel.
+ * @param {string} title
+ * @param {Child[]} body
+ * @param {string} confirmLabel
+ * @returns {Promise<boolean>}
+ */
+export function ask(title, body, confirmLabel) {
+  const cancel = button("Cancel", () => dialog.close());
+  const confirm = button(confirmLabel, () => dialog.close("yes"), "main bad");
+  const commands = html("div", { className: "commands" }, cancel, confirm);
+  const dialog = html("dialog", { ariaLabel: title }, html("h2", {}, title), html("div", {}, ...body), commands);
+  document.body.append(dialog);
+  dialog.showModal();
+  cancel.focus();
+  return new Promise((resolve) => {
+    dialog.onclose = () => {
+      dialog.remove();
+      resolve(dialog.returnValue === "yes");
+    };
+  });
+}
+
+const FLASH_MS = 5000;
+
+/** @param {() => string} text */
+export function copyButton(text, label = "Copy") {
+  const element = button(label, () => {
+    // A gateway is mostly reached over plain HTTP, where a page has no `navigator.clipboard`.
+    const supply = (/** @type {ClipboardEvent} */ event) => {
+      event.clipboardData?.setData("text/plain", text());
+      event.preventDefault();
+    };
+    document.addEventListener("copy", supply);
+    element.textContent = document.execCommand("copy") ? "Copied" : "Not copied";
+    document.removeEventListener("copy", supply);
+    setTimeout(() => (element.textContent = label), FLASH_MS);
+  });
+  return element;
+}
+
+/**
+ * Has the browser save `content` as a file.
+ * @param {string} name
+ * @param {Blob} content
+ */
+export function download(name, content) {
+  const href = URL.createObjectURL(content);
+  html("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), FLASH_MS);
+}
+
 /** A place for the outcome of the latest action. */
 export class Notice {
   element = html("pre", { className: "notice", role: "status" });
+  #expiry = 0;
 
   /**
    * @param {string} text
-   * @param {"good" | "warning" | "bad"} tone
+   * @param {Tone} tone
    */
   say(text, tone = "good") {
+    clearTimeout(this.#expiry);
     this.element.className = `notice ${tone}`;
     fill(this.element, text || null);
+  }
+
+  /**
+   * Says what has just happened, and takes it away before it can become untrue.
+   * @param {string} text
+   */
+  flash(text) {
+    this.say(text);
+    this.#expiry = setTimeout(() => this.say(""), FLASH_MS);
   }
 
   /**
@@ -143,20 +247,30 @@ export class Notice {
 }
 
 const REFRESH_MS = 1000;
+const REFRESH_TIMEOUT_MS = 8000;
 
 /**
- * Calls `refresh` now and then each second, while the page is in view.
+ * Calls `refresh` now and then after each pause, while the page is in view. While it fails, the page is outdated.
  * @param {AbortSignal} leaving
- * @param {() => Promise<void>} refresh
+ * @param {(signal: AbortSignal) => Promise<void>} refresh
  * @returns {HTMLElement} where a failure is shown
  */
-export function keepFresh(leaving, refresh) {
+export function keepFresh(leaving, refresh, pauseMs = REFRESH_MS) {
   const notice = new Notice();
+  const element = html("div", { className: "refresh" }, notice.element);
+  const refreshInTime = () => {
+    const signal = AbortSignal.any([leaving, AbortSignal.timeout(REFRESH_TIMEOUT_MS)]);
+    const givenUp = new Promise((_resolve, reject) => {
+      signal.onabort = () => reject(leaving.aborted ? leaving.reason : new Error("The server is slow to answer."));
+    });
+    return Promise.race([givenUp, refresh(signal)]).finally(() => (signal.onabort = null));
+  };
   const turn = async () => {
     if (leaving.aborted) return;
-    if (!document.hidden) await notice.attempt(refresh);
-    setTimeout(turn, REFRESH_MS);
+    if (!document.hidden) await notice.attempt(refreshInTime);
+    element.classList.toggle("outdated", notice.element.hasChildNodes());
+    setTimeout(turn, pauseMs);
   };
   turn();
-  return notice.element;
+  return element;
 }

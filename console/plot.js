@@ -1,62 +1,240 @@
-// Rows a second, in and out, over the last minutes.
+// Lines of numbers over time, with a key that gives their values under the pointer.
 
-import { fill, html, svg } from "./dom.js";
-import { perSecond } from "./values.js";
+import { fill, hint, html, svg } from "./dom.js";
 
-/** The plot widens from the first span to the second as samples come, in seconds. */
-const [SHORTEST, LONGEST] = [15, 300];
-const [WIDTH, HEIGHT, LEFT, TOP, BOTTOM] = [560, 170, 52, 10, 22];
+/**
+ * @typedef {{time: number, value: number}} Point
+ * @typedef {{name: string, points: Point[]}} Series its points are in the order of time
+ * @typedef {{low: number, high: number}} Extent
+ */
 
-/** @typedef {{time: number, in: number, out: number}} Sample */
+const HEIGHT = 220;
+const MARGIN = { left: 56, right: 12, top: 10, bottom: 24 };
+const COLOUR_COUNT = 8;
+/** A line with no more points than this has a dot on each. */
+const MAX_DOTS = 40;
+const TIME_LABEL_WIDTH = 110;
+const DAY_MS = 86_400_000;
+const TIME_STEPS_SECONDS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400];
+
+const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 8 });
+const exact = new Intl.NumberFormat("en", { maximumSignificantDigits: 8 });
 
 export class Plot {
-  element = html("div", { className: "plot" });
-  /** @type {Sample[]} */
-  #samples = [];
+  #key = html("div", { className: "key" });
+  #drawing = html("div", { className: "drawing" });
+  element = html("div", { className: "plot" }, this.#key, this.#drawing);
+  /** @type {Series[]} */
+  #series = [];
+  /** @type {Extent | undefined} */
+  #period;
+  /** @type {Set<string>} */
+  #hidden = new Set();
+  /** @type {number | undefined} where the pointer is, in pixels from the left */
+  #pointer;
+  #options;
 
-  constructor() {
-    this.#draw(0);
+  /**
+   * @param {{title: string, empty: string, isRate?: boolean, format?: (value: number) => string}} options
+   *   a rate starts at zero, and holds from the point before up to its own
+   */
+  constructor(options) {
+    this.#options = options;
+    new ResizeObserver(() => requestAnimationFrame(() => this.#draw())).observe(this.#drawing);
+    this.#drawing.onpointermove = (event) => this.#point(event.clientX - this.#drawing.getBoundingClientRect().left);
+    this.#drawing.onpointerleave = () => this.#point(undefined);
   }
 
   /**
-   * @param {number} rowsIn
-   * @param {number} rowsOut
+   * @param {Series[]} series
+   * @param {Extent} [period] by default, that of the points
    */
-  add(rowsIn, rowsOut) {
-    const time = performance.now() / 1000;
-    const kept = this.#samples.filter((sample) => time - sample.time <= LONGEST);
-    this.#samples = [...kept, { time, in: rowsIn, out: rowsOut }];
-    this.#draw(time);
+  show(series, period) {
+    this.#series = series;
+    this.#period = period;
+    this.#draw();
   }
 
-  /** @param {number} now */
-  #draw(now) {
-    const top = roundedUp(Math.max(1, ...this.#samples.flatMap((sample) => [sample.in, sample.out])));
-    const span = Math.max(SHORTEST, now - (this.#samples[0]?.time ?? now));
-    const x = (/** @type {number} */ age) => WIDTH - ((WIDTH - LEFT) * age) / span;
-    const y = (/** @type {number} */ rate) => HEIGHT - BOTTOM - ((HEIGHT - BOTTOM - TOP) * rate) / top;
-    const levels = [0, top / 2, top].flatMap((rate) => [
-      svg("line", { x1: LEFT, x2: WIDTH, y1: y(rate), y2: y(rate) }),
-      svg("text", { x: LEFT - 6, y: y(rate) + 4, "text-anchor": "end" }, perSecond(rate)),
-    ]);
-    const sides = /** @type {const} */ (["in", "out"]);
-    const lines = sides.map((side) => {
-      const points = this.#samples.map((sample) => `${x(now - sample.time)},${y(sample[side])}`);
-      return svg("polyline", { class: side, points: points.join(" ") });
+  /** @param {number | undefined} pointer */
+  #point(pointer) {
+    this.#pointer = pointer;
+    this.#draw();
+  }
+
+  #draw() {
+    const width = this.#drawing.clientWidth;
+    if (this.#series.every(({ points }) => points.length === 0)) {
+      fill(this.#key);
+      return fill(this.#drawing, hint(this.#options.empty));
+    }
+    if (width === 0) return;
+    const visible = this.#series.filter(({ name }) => !this.#hidden.has(name));
+    const period = this.#period ?? widened(extentOf(this.#series, "time"), 1000);
+    const values = extentOf(visible, "value");
+    const levels = levelsFor(this.#options.isRate ? { low: 0, high: Math.max(1, values.high) } : values);
+    const x = scale(period, MARGIN.left, width - MARGIN.right);
+    const y = scale({ low: levels[0] ?? 0, high: levels.at(-1) ?? 1 }, HEIGHT - MARGIN.bottom, MARGIN.top);
+    const share = ((this.#pointer ?? NaN) - MARGIN.left) / (width - MARGIN.left - MARGIN.right);
+    const pointed = share >= 0 && share <= 1 ? period.low + share * (period.high - period.low) : undefined;
+
+    const frame = { width, height: HEIGHT, role: "img", "aria-label": this.#options.title };
+    const lines = visible.map((series) => this.#line(series, period, x, y));
+    const cursor =
+      pointed !== undefined && svg("path", { class: "cursor", d: `M${x(pointed)},0 V${y(levels[0] ?? 0)}` });
+    fill(this.#drawing, svg("svg", frame, valueAxis(levels, y, width), timeAxis(period, x, width), ...lines, cursor));
+    this.#drawKey(pointed);
+  }
+
+  /**
+   * @param {Series} series
+   * @param {Extent} period
+   * @param {(time: number) => number} x
+   * @param {(value: number) => number} y
+   */
+  #line(series, period, x, y) {
+    const points = thinned(series.points, x);
+    const corners = points.flatMap(({ time, value }, index) => {
+      const since = this.#options.isRate ? [points[index - 1]?.time ?? time] : [];
+      return [...since, time].map((moment) => `${x(Math.max(moment, period.low)).toFixed(1)},${y(value).toFixed(1)}`);
     });
-    const ends = [
-      svg("text", { x: LEFT, y: HEIGHT - 4 }, `${Math.round(span)} s ago`),
-      svg("text", { x: WIDTH, y: HEIGHT - 4, "text-anchor": "end" }, "now"),
-    ];
-    const last = this.#samples.at(-1);
-    const key = sides.map((side) => html("span", { className: side }, `${side} ${last ? perSecond(last[side]) : ""}`));
-    const frame = { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": "Rows a second" };
-    fill(this.element, html("p", {}, ...key), svg("svg", frame, ...levels, ...ends, ...lines));
+    const dotted = this.#options.isRate || points.length > MAX_DOTS ? [] : points;
+    const dots = dotted.map(({ time, value }) => svg("circle", { cx: x(time), cy: y(value), r: 2.5 }));
+    return svg(
+      "g",
+      { class: `line ${this.#colourOf(series)}` },
+      svg("polyline", { points: corners.join(" ") }),
+      ...dots,
+    );
+  }
+
+  /** @param {Series} series */
+  #colourOf(series) {
+    return `colour-${this.#series.indexOf(series) % COLOUR_COUNT}`;
+  }
+
+  /** @param {number | undefined} time */
+  #drawKey(time) {
+    const { format = exact.format, isRate } = this.#options;
+    const entries = this.#series.map((series) => {
+      const { name, points } = series;
+      const toggle = html("button", { type: "button", ariaPressed: String(!this.#hidden.has(name)) }, name);
+      toggle.onclick = () => {
+        if (!this.#hidden.delete(name)) this.#hidden.add(name);
+        this.#draw();
+        /** @type {HTMLElement | undefined} */ (this.#key.querySelectorAll("button")[entries.indexOf(entry)])?.focus();
+      };
+      const point = time === undefined ? (isRate ? undefined : points.at(-1)) : pointAt(points, time, isRate);
+      /** @type {HTMLElement} */
+      const entry = html("span", { className: this.#colourOf(series) }, toggle, point && format(point.value));
+      return entry;
+    });
+    fill(this.#key, ...entries, time !== undefined && html("time", {}, new Date(time).toLocaleString()));
   }
 }
 
-/** @param {number} value */
-function roundedUp(value) {
-  const power = 10 ** Math.floor(Math.log10(value));
-  return power * ([1, 2, 4, 6, 8].find((step) => step * power >= value) ?? 10);
+/**
+ * The point that is nearest to `time` or, of a rate, the one that holds then.
+ * @param {Point[]} points
+ * @param {number} time
+ * @param {boolean} [isRate]
+ */
+function pointAt(points, time, isRate) {
+  const after = points.find((point) => point.time >= time);
+  const before = points.findLast((point) => point.time < time);
+  if (isRate || !before) return after;
+  return after && after.time - time < time - before.time ? after : before;
+}
+
+/**
+ * Keeps the first, least, greatest and last point of each pixel's column, so that no spike is lost.
+ * @param {Point[]} points
+ * @param {(time: number) => number} x
+ */
+function thinned(points, x) {
+  const columns = Map.groupBy(points, (point) => Math.round(x(point.time)));
+  return [...columns.values()].flatMap((column) => {
+    const least = column.reduce((best, point) => (point.value < best.value ? point : best));
+    const greatest = column.reduce((best, point) => (point.value > best.value ? point : best));
+    const kept = [column[0], least, greatest, column.at(-1)];
+    return column.filter((point) => kept.includes(point));
+  });
+}
+
+/**
+ * @param {Series[]} series
+ * @param {keyof Point} axis
+ * @returns {Extent}
+ */
+function extentOf(series, axis) {
+  const extent = { low: Infinity, high: -Infinity };
+  for (const point of series.flatMap(({ points }) => points)) {
+    extent.low = Math.min(extent.low, point[axis]);
+    extent.high = Math.max(extent.high, point[axis]);
+  }
+  return extent.low <= extent.high ? extent : { low: 0, high: 1 };
+}
+
+/**
+ * @param {Extent} extent
+ * @param {number} margin what an extent without length gets on each side
+ */
+const widened = ({ low, high }, margin) => (low < high ? { low, high } : { low: low - margin, high: high + margin });
+
+/** @type {(extent: Extent, start: number, end: number) => (value: number) => number} */
+const scale =
+  ({ low, high }, start, end) =>
+  (value) =>
+    start + ((value - low) / (high - low)) * (end - start);
+
+/**
+ * Round values that enclose the extent.
+ * @param {Extent} extent
+ */
+function levelsFor(extent) {
+  const { low, high } = widened(extent, Math.max(1, Math.abs(extent.low) / 10));
+  const power = 10 ** Math.floor(Math.log10((high - low) / 4));
+  const step = power * ([1, 2, 5].find((factor) => factor * power >= (high - low) / 4) ?? 10);
+  const first = Math.floor(low / step);
+  return Array.from({ length: Math.ceil(high / step) - first + 1 }, (_, index) => (first + index) * step);
+}
+
+/**
+ * @param {number[]} levels
+ * @param {(value: number) => number} y
+ * @param {number} width
+ */
+function valueAxis(levels, y, width) {
+  const marks = levels.flatMap((level) => [
+    svg("line", { x1: MARGIN.left, x2: width - MARGIN.right, y1: y(level), y2: y(level) }),
+    svg("text", { x: MARGIN.left - 8, y: y(level) + 4, "text-anchor": "end" }, compact.format(level)),
+  ]);
+  return svg("g", {}, ...marks);
+}
+
+/**
+ * @param {Extent} period
+ * @param {(time: number) => number} x
+ * @param {number} width
+ */
+function timeAxis({ low, high }, x, width) {
+  const least = (high - low) / Math.max(2, Math.floor(width / TIME_LABEL_WIDTH));
+  const step = 1000 * (TIME_STEPS_SECONDS.find((it) => 1000 * it >= least) ?? 86400 * Math.ceil(least / DAY_MS));
+  const zoneOffset = new Date(low).getTimezoneOffset() * 60_000;
+  const labels = [];
+  for (let time = Math.ceil((low - zoneOffset) / step) * step + zoneOffset; time <= high; time += step) {
+    const fits = x(time) < width - TIME_LABEL_WIDTH / 4;
+    if (fits) labels.push(svg("text", { x: x(time), y: HEIGHT - 6, "text-anchor": "middle" }, timeLabel(time, step)));
+  }
+  return svg("g", {}, ...labels);
+}
+
+/**
+ * @param {number} time
+ * @param {number} step between labels
+ */
+function timeLabel(time, step) {
+  const date = new Date(time);
+  const isMidnight = date.getHours() + date.getMinutes() + date.getSeconds() === 0;
+  if (step >= DAY_MS || isMidnight) return date.toLocaleDateString(undefined, { month: "short", day: "numeric" });
+  return date.toLocaleTimeString(undefined, { timeStyle: step < 60_000 ? "medium" : "short", hourCycle: "h23" });
 }

@@ -1,120 +1,188 @@
-// One rule: its status, where its rows stop, its errors and its throughput.
+// One rule: its health and its commands, above a tab for its status, its results or its errors.
 
 import { call, get } from "./api.js";
-import { Notice, address, button, fill, hint, html, keepFresh, panel, prose, table } from "./dom.js";
-import { Plot } from "./plot.js";
-import { Rate, counted, shown, timeOf } from "./values.js";
+import { Notice, address, ask, bar, button, callout, fill, hint, html, keepFresh, link, live } from "./dom.js";
+import { advice, healthBadge, stateOf, statusText, toneOf } from "./health.js";
+import { errorsTab } from "./rule-errors.js";
+import { resultsTab } from "./rule-results.js";
+import { statusTab } from "./rule-status.js";
+import { isAdmin } from "./session.js";
+import { whole } from "./units.js";
+import { counted } from "./values.js";
 
 /**
- * @typedef {{flowing: boolean, findings: {message: string, remedy: string}[],
+ * @typedef {{status: string, message: string, health: string, file?: string, sentMessages: number,
+ *   waitingMessages: number, setAsideMessages: number, lostMessages: number}} Status
+ * @typedef {{flowing: boolean, health: import("./health.js").Health,
+ *   findings: {cause: string, message: string, remedy: string}[],
  *   stages: {name: string, rowsIn: number, rowsOut: number}[]}} Why
- * @typedef {{total: number, recent: {time: number, reason: string, row?: unknown}[]}} Errors
+ * @typedef {{id: string, path: string, parameters: URLSearchParams, leaving: AbortSignal}} Context
+ * @typedef {{nodes: Node[], update?: (status: Status, why: Why) => void}} Tab
  */
 
-/** @param {string} status */
-export function statusBadge(status) {
-  const tone = status === "running" ? "good" : status.includes("error") ? "bad" : "";
-  return html("span", { className: `badge ${tone}` }, status);
-}
+/** @type {Map<string, {title: string, make: (context: Context) => Tab}>} */
+const TABS = new Map([
+  ["status", { title: "Status", make: statusTab }],
+  ["results", { title: "Results", make: resultsTab }],
+  ["errors", { title: "Errors", make: errorsTab }],
+]);
 
-/** @param {string} state */
-export function healthBadge(state) {
-  const tone = state === "well" ? "good" : state === "waiting" ? "" : "bad";
-  return html("span", { className: `badge ${tone}` }, state);
-}
+/** How long a rule that was started is watched for a failure, before the start is taken to have worked. */
+const SETTLING_MS = 1200;
 
 /** @type {import("./main.js").Page} */
 export function rulePage(parameters, leaving) {
   const id = parameters.get("id") ?? "";
-  const path = `rules/${encodeURIComponent(id)}`;
-  const [badge, why, errors, definition] = [html("span"), html("div"), html("div"), html("div")];
-  const [notice, plot, rateIn, rateOut] = [new Notice(), new Plot(), new Rate(2), new Rate(2)];
-  const command = (/** @type {string} */ verb) => () => notice.attempt(() => call("POST", `${path}/${verb}`));
-  const start = button("Start", command("start"));
+  const context = { id, path: `rules/${encodeURIComponent(id)}`, parameters, leaving };
+  if (parameters.has("removed")) {
+    return [
+      bar(html("h1", {}, id)),
+      hint("This rule is gone. It has left the following."),
+      ...errorsTab(context).nodes,
+    ];
+  }
+  const chosen = TABS.has(parameters.get("tab") ?? "") ? String(parameters.get("tab")) : "status";
+  const tab = (TABS.get(chosen)?.make ?? statusTab)(context);
+  const commands = new Commands(context);
+  const badges = html("span", { className: "badges" });
+  const summary = html("div");
 
-  const problem = keepFresh(leaving, async () => {
-    const [rule, status, findings, failures] = await Promise.all([
-      get(path),
-      get(`${path}/status`),
-      get(`${path}/why`),
-      get(`${path}/errors`),
+  const problem = keepFresh(leaving, async (signal) => {
+    /** @type {[Status, Why]} */
+    const [status, why] = await Promise.all([
+      get(`${context.path}/status`, signal),
+      get(`${context.path}/why`, signal),
     ]);
-    fill(badge, statusBadge(status.status), " ", healthBadge(status.health));
-    start.hidden = status.status === "running";
-    fill(why, ...explained(findings, status.warnings));
-    fill(errors, ...listed(failures));
-    fill(definition, ...described(rule, status.file));
-    const rowsIn = rateIn.read(counters(status, "source_").reduce((sum, count) => sum + count, 0));
-    const rowsOut = rateOut.read(Math.max(0, ...counters(status, "sink_")));
-    if (rowsIn !== undefined && rowsOut !== undefined) plot.add(rowsIn, rowsOut);
+    const state = stateOf({ status: status.status, health: { state: status.health } });
+    const phase = statusText(status.status);
+    fill(badges, healthBadge(state), phase !== state && live(html("span", { className: "badge" }, phase)));
+    fill(summary, findings(why, commands), figures(status));
+    commands.update(status);
+    tab.update?.(status, why);
   });
-
-  const drop = () =>
-    confirm(`Drop the rule ${id}, and the state of its windows?`) &&
-    notice.attempt(async () => {
-      await call("DELETE", path);
-      location.hash = "#/rules";
-    });
-  const commands = [start, button("Stop", command("stop")), button("Drop", drop, "bad")];
+  const tabLinks = [...TABS].map(([name, { title }]) =>
+    html("a", { href: address("rules", { id, tab: name }), ariaCurrent: name === chosen ? "page" : null }, title),
+  );
   return [
-    html("div", { className: "bar" }, html("h1", {}, id, " ", badge), ...commands),
+    bar(html("h1", {}, id, " ", badges), commands.element),
     problem,
-    notice.element,
-    html("div", { className: "columns" }, panel("Where the rows go", why), panel("Throughput", plot.element)),
-    panel("Errors", errors),
-    panel("Definition", definition),
+    commands.notice.element,
+    summary,
+    html("nav", { className: "tabs", ariaLabel: "Parts of the rule" }, ...tabLinks),
+    ...tab.nodes,
   ];
-}
-
-/**
- * @param {Record<string, unknown>} status
- * @param {string} prefix
- */
-function counters(status, prefix) {
-  const names = Object.keys(status).filter((name) => name.startsWith(prefix) && name.endsWith("_records_in_total"));
-  return names.map((name) => Number(status[name]));
 }
 
 /**
  * @param {Why} why
- * @param {string | undefined} warnings
+ * @param {Commands} commands
  */
-function explained({ flowing, findings, stages }, warnings) {
-  const finding = (/** @type {Why["findings"][number]} */ { message, remedy }) =>
+function findings({ flowing, health, findings }, commands) {
+  /** @type {Record<string, () => HTMLElement>} */
+  const controls = {
+    "rules start": () =>
+      isAdmin() ? button("Start", () => commands.start(), "small") : html("span", {}, "an admin token"),
+  };
+  const tone = health.state === "well" ? "" : toneOf(health.state);
+  const explained = findings.map(({ message, remedy }) =>
+    callout(tone, html("strong", {}, ...advice(message)), html("div", {}, ...advice(remedy, controls))),
+  );
+  // What is set aside or lost holds no row up, so the findings may be silent on it.
+  const kept = health.troubles.filter(({ kind }) => explained.length === 0 || kind === "set_aside" || kind === "lost");
+  const troubles = kept.map(({ state, reason }) => callout(toneOf(state), ...advice(reason)));
+  const isFine = flowing && health.state === "well";
+  return html("div", { className: "current" }, isFine && callout("good", "Rows come out."), ...explained, ...troubles);
+}
+
+/** @param {Status} status */
+function figures({ sentMessages, waitingMessages, setAsideMessages, lostMessages }) {
+  /** @type {(title: string, count: number, tone: string) => HTMLElement} */
+  const tile = (title, count, tone) =>
     html(
       "div",
-      { className: "notice warning" },
-      html("strong", {}, ...prose(message)),
-      html("div", {}, ...prose(remedy)),
+      { className: `tile ${count > 0 ? tone : "none"}` },
+      html("strong", {}, live(whole(count))),
+      html("span", {}, title),
     );
-  const rows = stages.map(({ name, rowsIn, rowsOut }) => [
-    name,
-    rowsIn.toLocaleString("en"),
-    rowsOut.toLocaleString("en"),
-  ]);
-  return [
-    flowing && html("div", { className: "notice good" }, "Rows come out."),
-    ...findings.map(finding),
-    warnings && html("pre", { className: "notice warning" }, warnings),
-    rows.length > 0 && table(["Stage", "Rows in", "Rows out"], rows),
-  ];
+  return html(
+    "div",
+    { className: "tiles" },
+    tile("sent", sentMessages, ""),
+    tile("waiting", waitingMessages, "warning"),
+    tile("set aside", setAsideMessages, "bad"),
+    tile("lost", lostMessages, "bad"),
+  );
 }
 
-/** @param {Errors} errors */
-function listed({ total, recent }) {
-  if (total === 0) return [hint("None.")];
-  const rows = recent.toReversed().map(({ time, reason, row }) => [timeOf(time), reason, shown(row ?? undefined)]);
-  return [hint(`${counted(total, "error")}, the latest first.`), table(["Time", "Reason", "Row"], rows)];
-}
+/** The buttons that change a rule. A reader has none. */
+class Commands {
+  element = html("div", { className: "commands" });
+  notice = new Notice();
+  #context;
+  #start = button("Start", () => this.start());
+  #stop = button("Stop", () => this.#whileBusy(() => this.#post("stop")));
+  #drop = button("Drop", () => this.notice.attempt(() => this.#askAndDrop()), "bad");
+  /** @type {string | undefined} the status that the notice speaks of */
+  #noticedStatus;
 
-/**
- * @param {{sql?: string}} rule
- * @param {string | undefined} file
- */
-function described({ sql, ...rest }, file) {
-  return [
-    sql && html("pre", { className: "code" }, sql),
-    hint(file && `From the file ${file}. `, sql && html("a", { href: address("sql", { sql }) }, "Open in the editor")),
-    html("pre", { className: "code" }, JSON.stringify(rest, null, 2)),
-  ];
+  /** @param {Context} context */
+  constructor(context) {
+    this.#context = context;
+    this.#start.hidden = this.#stop.hidden = this.#drop.hidden = true;
+    const edit = link("Edit", address("edit", { id: context.id }), "button");
+    if (isAdmin()) this.element.append(edit, this.#start, this.#stop, this.#drop);
+  }
+
+  /** @param {Status} status */
+  update({ status, file }) {
+    this.#start.hidden = status === "running";
+    this.#stop.hidden = status === "stopped";
+    this.#drop.hidden = file !== undefined;
+    if (status !== this.#noticedStatus) this.notice.say("");
+    this.#noticedStatus = status;
+  }
+
+  start() {
+    return this.#whileBusy(async () => {
+      await this.#post("start");
+      await new Promise((resolve) => setTimeout(resolve, SETTLING_MS));
+      /** @type {Status} */
+      const status = await get(`${this.#context.path}/status`);
+      this.update(status);
+      if (status.status === "stopped by error") throw new Error(`It started, and failed at once: ${status.message}`);
+    });
+  }
+
+  /** @param {string} verb */
+  async #post(verb) {
+    try {
+      await call("POST", `${this.#context.path}/${verb}`);
+    } finally {
+      this.update(await get(`${this.#context.path}/status`));
+    }
+  }
+
+  /** @param {() => Promise<void>} action */
+  async #whileBusy(action) {
+    this.notice.say("");
+    this.element.ariaBusy = "true";
+    await this.notice.attempt(action);
+    this.element.ariaBusy = null;
+  }
+
+  async #askAndDrop() {
+    const { id, path } = this.#context;
+    /** @type {Status} */
+    const { waitingMessages: waiting, setAsideMessages: setAside } = await get(`${path}/status`);
+    const losses = [
+      waiting > 0 && html("strong", {}, `${counted(waiting, "waiting message")}, which will never be sent`),
+      setAside > 0 && html("strong", {}, `${counted(setAside, "message")} that it has set aside`),
+      "its definition",
+      "the state of its windows, functions and alerts",
+    ];
+    const list = html("ul", {}, ...losses.filter(Boolean).map((loss) => html("li", {}, loss)));
+    if (!(await ask(`Drop the rule ${id}?`, [html("p", {}, "This deletes for good:"), list], "Drop the rule"))) return;
+    await call("DELETE", path);
+    location.hash = "#/rules";
+  }
 }

@@ -1,46 +1,77 @@
-// The list of rules.
+// The list of rules, with the worst first.
 
 import { get } from "./api.js";
-import { address, field, fill, hint, html, keepFresh, table } from "./dom.js";
-import { healthBadge, rulePage, statusBadge } from "./rule.js";
-import { counted } from "./values.js";
+import { bar, field, fill, html, keepFresh, labelledChoice, link, live, panel } from "./dom.js";
+import { STATES, advice, healthBadge, ruleLink, severityOf, stateOf, statusText } from "./health.js";
+import { List } from "./list.js";
+import { remember } from "./location.js";
+import { brokenFile } from "./overview.js";
+import { rulePage } from "./rule.js";
+import { isAdmin } from "./session.js";
+import { whole } from "./units.js";
+import { perSecond } from "./values.js";
 
-const MOST_SHOWN = 500;
+/** @typedef {import("./health.js").Glance} Glance */
 
-/** @typedef {{status: string, exceptions_total: number, last_exception: string}} Summary */
-/** @typedef {{state: string, troubles: {reason: string}[]}} Health */
-/** @typedef {{file: string, line: number | null, message: string}} FileProblem */
+/**
+ * @param {string} title
+ * @param {(rule: Glance) => number} order
+ * @param {(figure: number) => string} text
+ * @returns {import("./list.js").Column<Glance>}
+ */
+const figure = (title, order, text) => ({
+  title,
+  order,
+  className: "number",
+  cell: (rule) => live(html("span", { className: order(rule) > 0 ? "" : "faint" }, text(order(rule)))),
+});
+
+/** @type {import("./list.js").Column<Glance>[]} */
+const COLUMNS = [
+  { title: "Rule", order: (rule) => rule.id, cell: nameWithTrouble, className: "title" },
+  { title: "Health", order: severityOf, cell: (rule) => healthBadge(stateOf(rule)) },
+  { title: "Status", order: (rule) => rule.status, cell: (rule) => live(statusText(rule.status)), className: "word" },
+  figure("In", (rule) => Number(rule.rowsInRate.toPrecision(2)), perSecond),
+  figure("Sent", (rule) => Number(rule.sentRate.toPrecision(2)), perSecond),
+  figure("Waiting", (rule) => rule.health.waiting, whole),
+  figure("Set aside", (rule) => rule.health.setAside, whole),
+];
 
 /** @type {import("./main.js").Page} */
 export function rulesPage(parameters, leaving) {
   if (parameters.has("id")) return rulePage(parameters, leaving);
-  const filter = html("input", { type: "search", placeholder: "part of an id" });
-  const list = html("div");
-  const problem = keepFresh(leaving, async () => {
-    /** @type {[Record<string, Summary>, Record<string, Health>, {problems: FileProblem[]}]} */
-    const [statuses, health, { problems }] = await Promise.all([
-      get("rules/status/all"),
-      get("rules/health/all"),
-      get("rulefiles"),
-    ]);
-    const rules = Object.entries(statuses).filter(([id]) => id.includes(filter.value));
-    const rows = rules
-      .slice(0, MOST_SHOWN)
-      .map(([id, summary]) => [
-        html("a", { href: address("rules", { id }) }, id),
-        statusBadge(summary.status),
-        healthBadge(health[id]?.state ?? "well"),
-        String(summary.exceptions_total),
-        health[id]?.troubles[0]?.reason ?? summary.last_exception,
-      ]);
-    fill(
-      list,
-      ...problems.map(({ file, line, message }) =>
-        html("pre", { className: "notice bad" }, `${file}${line ? `:${line}` : ""}: ${message}`),
-      ),
-      rows.length > 0 ? table(["Rule", "Status", "Health", "Errors", "Detail"], rows) : hint("No rules here."),
-      rules.length > rows.length && hint(`${counted(rules.length - rows.length, "more rule")}; narrow them by id.`),
-    );
+  const text = (/** @type {Glance} */ rule) => [rule.id, rule.status, stateOf(rule), rule.file, ...rule.tags].join(" ");
+  const list = new List(parameters, { noun: "rule", columns: COLUMNS, sort: "Health", text });
+  const states = new Map([["", "any"], ...STATES.map((state) => /** @type {const} */ ([state, state]))]);
+  const health = labelledChoice(states, parameters.get("health"));
+  const files = html("div");
+  /** @type {Glance[]} */
+  let rules = [];
+  const draw = () => list.show(rules.filter((rule) => health.value === "" || stateOf(rule) === health.value));
+  health.onchange = () => {
+    remember({ health: health.value });
+    draw();
+  };
+
+  const problem = keepFresh(leaving, async (signal) => {
+    /** @type {import("./overview.js").Overview} */
+    const overview = await get("overview", signal);
+    const broken = overview.fileProblems.map(brokenFile);
+    fill(files, broken.length > 0 && panel("Rule files", html("ul", { className: "items" }, ...broken)));
+    rules = overview.rules;
+    draw();
   });
-  return [html("div", { className: "bar" }, html("h1", {}, "Rules"), field("Find", filter)), problem, list];
+  const create = isAdmin() && link("New rule", "#/edit", "button main");
+  return [
+    bar(html("h1", {}, "Rules"), list.searchField, field("Health", health), create),
+    problem,
+    files,
+    list.element,
+  ];
+}
+
+/** @param {Glance} rule */
+function nameWithTrouble({ id, health }) {
+  const worst = health.troubles[0];
+  return html("div", {}, ruleLink(id), worst && html("p", { className: "hint" }, ...advice(worst.reason)));
 }

@@ -1,0 +1,53 @@
+// Runs a query, live or over history, and shows a plot of its numbers above its rows.
+
+import { html, labelledChoice } from "./dom.js";
+import { RowPlot } from "./row-plot.js";
+import { withTime } from "./sql-text.js";
+import { PERIODS } from "./units.js";
+import { Watcher } from "./watcher.js";
+
+const READS_HISTORY = /\b(table|results)\s*\(/i;
+
+export class QueryView {
+  #plot = new RowPlot();
+  #isLive = false;
+  watcher;
+  /** The choice between live rows and a stretch of history. */
+  period;
+  element;
+
+  /**
+   * @param {AbortSignal} leaving
+   * @param {string | null} [since]
+   */
+  constructor(leaving, since) {
+    this.period = labelledChoice([["", "Live"], ...PERIODS], since);
+    this.watcher = new Watcher("row", leaving);
+    this.watcher.onReady = ({ live }) => (this.#isLive = live);
+    this.watcher.onRow = (row) => this.#plot.add(row, this.#isLive ? Date.now() : undefined);
+    this.element = html(
+      "div",
+      { className: "answer" },
+      this.watcher.notice.element,
+      this.#plot.element,
+      this.watcher.results,
+    );
+  }
+
+  clear() {
+    this.watcher.stop();
+    this.watcher.results.replaceChildren();
+    this.#plot.clear();
+  }
+
+  /**
+   * @param {string} sql
+   * @param {object} options those of a rule that shape its results
+   */
+  run(sql, options) {
+    const since = this.period.value;
+    this.clear();
+    const timed = since || READS_HISTORY.test(sql) ? withTime(sql) : sql;
+    return this.watcher.start("sql/live", { sql: timed, options, ...(since && { since }) });
+  }
+}

@@ -1,0 +1,76 @@
+// Asks the server what would come of saving the rule as it is being written.
+
+import { call } from "./api.js";
+import { Notice, callout, fill, hint, html } from "./dom.js";
+import { advice } from "./health.js";
+
+/**
+ * @typedef {{message: string, path: (string | number)[], span?: [number, number] | null, word?: string | null}} Fault
+ * @typedef {{fault: Fault | null, warnings: string[], stateLoss: string | null}} Verdict
+ */
+
+const PAUSE_MS = 400;
+
+export class Checker {
+  #notice = new Notice();
+  #verdict = html("div", { role: "status" });
+  element = html("div", {}, this.#notice.element, this.#verdict);
+  #timer = 0;
+  #running = new AbortController();
+  #options;
+
+  /**
+   * @param {{isNew: boolean, text: () => string | undefined, showFault: (fault: Fault | null) => void}} options
+   *   `text` gives nothing while there is too little to check
+   */
+  constructor(options) {
+    this.#options = options;
+  }
+
+  /** The verdict is dimmed meanwhile, since it is on an earlier text. */
+  checkSoon() {
+    this.stop();
+    this.#verdict.ariaBusy = "true";
+    this.#timer = setTimeout(() => this.check(), PAUSE_MS);
+  }
+
+  stop() {
+    clearTimeout(this.#timer);
+    this.#running.abort();
+  }
+
+  /** @returns {Promise<Verdict | undefined>} nothing if there was no answer, or a later check took its place */
+  async check() {
+    this.stop();
+    this.#running = new AbortController();
+    const { signal } = this.#running;
+    const text = this.#options.text();
+    /** @type {Verdict | undefined} */
+    let verdict;
+    await this.#notice.attempt(async () => {
+      if (text !== undefined) verdict = JSON.parse(await call("POST", "overview/check", new Blob([text]), signal));
+    });
+    if (signal.aborted) return undefined;
+    this.show(verdict);
+    if (text === undefined) fill(this.#verdict, hint("Write a query. It is checked as you type."));
+    return verdict;
+  }
+
+  /** @param {Verdict | undefined} verdict */
+  show(verdict) {
+    this.#verdict.ariaBusy = null;
+    this.#options.showFault(verdict?.fault ?? null);
+    if (!verdict) return fill(this.#verdict);
+    const { fault, warnings, stateLoss } = verdict;
+    if (fault) return fill(this.#verdict, callout("bad", ...sentence(fault.message)));
+    const sound = this.#options.isNew ? "The rule is sound." : "The rule is sound, and keeps all its state.";
+    fill(
+      this.#verdict,
+      stateLoss ? callout("warning", html("strong", {}, ...sentence(stateLoss))) : callout("good", sound),
+      ...warnings.map((warning) => callout("warning", ...sentence(warning))),
+    );
+  }
+}
+
+/** @param {string} message */
+export const sentence = (message) => advice(message.charAt(0).toUpperCase() + message.slice(1));
