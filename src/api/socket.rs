@@ -11,7 +11,7 @@
 
 use std::time::Duration;
 
-use axum::body::Body;
+use axum::body::{Body, Bytes};
 use axum::extract::ws::rejection::WebSocketUpgradeRejection;
 use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
 use axum::http::header::AUTHORIZATION;
@@ -20,6 +20,7 @@ use axum::response::{IntoResponse, Response};
 use axum::{Extension, Router};
 use brooklet_broker::net::http::Peer;
 use futures_util::StreamExt;
+use futures_util::stream::{self, BoxStream};
 use serde::Deserialize;
 use tokio::time::{Instant, sleep_until, timeout};
 use tower::ServiceExt;
@@ -27,7 +28,9 @@ use tower::ServiceExt;
 use super::reply::{ApiError, Reply};
 use super::routes::{Content, Routes};
 
-const MAX_PIECES_IN_FLIGHT: usize = 4;
+const MAX_PIECES_IN_FLIGHT: usize = 8;
+/// Small enough to cross a slow link before the client takes its silence for a cut.
+const MAX_PIECE_BYTES: usize = 16 << 10;
 const MAX_MESSAGE_BYTES: usize = 1 << 20;
 const READ_BUFFER_BYTES: usize = 4 << 10;
 const SUBSCRIPTION_TIMEOUT: Duration = Duration::from_secs(10);
@@ -99,7 +102,7 @@ async fn serve(mut socket: WebSocket, Interface(router): Interface, peer: Option
 /// Ends with the reply's body, or when the client has gone.
 async fn relay(socket: &mut WebSocket, response: Response) {
     let mut outgoing = Some(Message::text(response.status().as_u16().to_string()));
-    let mut pieces = response.into_body().into_data_stream();
+    let mut pieces = pieces_of(response.into_body());
     let mut in_flight: usize = 0;
     let mut has_ended = false;
     let mut deadline = Instant::now() + SILENCE_TIMEOUT;
@@ -120,12 +123,12 @@ async fn relay(socket: &mut WebSocket, response: Response) {
                 }
             }
             piece = pieces.next(), if !has_ended && in_flight < MAX_PIECES_IN_FLIGHT => match piece {
-                Some(Ok(piece)) => {
+                Some(piece) => {
                     in_flight += 1;
                     outgoing = Some(Message::Binary(piece));
                 }
                 // Reading goes on until the client closes too. A reset could cost it the last pieces.
-                Some(Err(_)) | None => {
+                None => {
                     has_ended = true;
                     outgoing = Some(Message::Close(None));
                 }
@@ -133,4 +136,13 @@ async fn relay(socket: &mut WebSocket, response: Response) {
             () = sleep_until(deadline) => return,
         }
     }
+}
+
+/// The bodies of the routes that can be subscribed to never fail.
+fn pieces_of(body: Body) -> BoxStream<'static, Bytes> {
+    let cut = |bytes: Bytes| {
+        let starts = (0..bytes.len()).step_by(MAX_PIECE_BYTES);
+        stream::iter(starts.map(move |start| bytes.slice(start..bytes.len().min(start + MAX_PIECE_BYTES))))
+    };
+    body.into_data_stream().map(Result::unwrap_or_default).flat_map(cut).boxed()
 }

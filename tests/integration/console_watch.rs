@@ -1,12 +1,15 @@
 //! The console's watcher and results: they show what was sent, in its order, and outlast floods and cuts.
 
+use std::net::TcpStream;
+
 use serde_json::{Value as Json, json};
+use tokio_tungstenite::tungstenite::{self, Message};
 
 use crate::browser::Browser;
 use crate::client::Client;
 use crate::link::Link;
 use crate::mosquitto::Mosquitto;
-use crate::server::{Server, wait_until};
+use crate::server::{Server, TIMEOUT, wait_until};
 
 /// Starts a watch from its address, and waits until it is in force.
 fn watch(browser: &Browser, filter: &str) {
@@ -207,4 +210,28 @@ fn results_keep_the_order_of_their_columns_and_rows() {
     assert_eq!(texts(&browser, ".grid th"), json!(names));
     assert_eq!(texts(&browser, ".grid td"), json!(names));
     browser.assert_no_script_errors();
+}
+
+#[test]
+fn the_socket_serves_only_watches_and_only_to_a_token() {
+    let mut server = Server::new(None);
+    let made = server.command(&["token", "viewer", "--read-only"]).output().unwrap();
+    server.write("etc/brooklet.toml", &String::from_utf8(made.stdout).unwrap());
+    server.start();
+    let printed = String::from_utf8(made.stderr).unwrap();
+    let token = printed.split_whitespace().last().unwrap();
+    let status_of = |subscription: Json| {
+        let stream = TcpStream::connect(("127.0.0.1", server.http_port)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
+        let url = format!("ws://127.0.0.1:{}/ui/socket", server.http_port);
+        let (mut socket, _) = tungstenite::client(url, stream).unwrap();
+        socket.send(Message::text(subscription.to_string())).unwrap();
+        socket.read().unwrap().to_string()
+    };
+    let path = "/topics/watch?filter=a";
+    assert_eq!(status_of(json!({"path": path, "token": token})), "200");
+    assert_eq!(status_of(json!({"path": path})), "401");
+    assert_eq!(status_of(json!({"path": path, "token": "a guess"})), "401");
+    assert_eq!(status_of(json!({"path": "/rules", "token": token})), "400");
+    assert_eq!(status_of(json!("no subscription")), "400");
 }
