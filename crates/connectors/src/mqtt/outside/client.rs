@@ -155,7 +155,9 @@ impl OutsideClient {
         loop {
             tokio::select! {
                 biased;
-                () = sleep_until(self.last_ping + self.keep_alive) => _ = self.ping(),
+                () = sleep_until(self.last_ping + self.keep_alive) => {
+                    self.ping();
+                }
                 exchanged = self.socket.exchange(false) => {
                     if exchanged.is_err() {
                         return;
