@@ -21,6 +21,8 @@ mod float32;
 mod headers;
 #[cfg(all(test, feature = "databases", feature = "redis", feature = "http", feature = "server"))]
 mod lookup_tests;
+#[cfg(all(test, any(feature = "edgex", feature = "kafka")))]
+mod mutations;
 #[cfg(all(test, any(feature = "databases", feature = "redis")))]
 #[path = "../../../tests/integration/servers.rs"]
 mod servers;
@@ -94,7 +96,7 @@ connectors! {
     mod redis if "redis";
     mod nats if "nats";
     mod influx if "influx";
-    mod edgex if "edgex";
+    pub mod edgex if "edgex";
     pub mod kafka if "kafka";
     mod sparkplug if "sparkplug";
     mod modbus if "modbus";

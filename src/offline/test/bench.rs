@@ -12,7 +12,7 @@ use brooklet_codec::{Decoder, Decoding, json};
 use brooklet_connectors::file::read_table;
 use brooklet_connectors::mqtt::{DefaultBroker, SimulatedBrokers};
 use brooklet_core::clock::{Clock, ManualClock};
-use brooklet_core::data::{Batch, DateTime, Envelope, Meta, Row, RowRef, Schema, Timestamp, Value};
+use brooklet_core::data::{Batch, DateTime, Envelope, EventRef, Meta, Row, RowRef, Schema, Timestamp, Value};
 use brooklet_core::settings::Props;
 use brooklet_core::topic::{TopicFilter, check_topic};
 use brooklet_engine::bus::{self, FanOut, FullPolicy, Inbox, Reader};
@@ -212,7 +212,7 @@ impl<'a> Bench<'a> {
             "mqtt" => self.brokers.publish(topic, payload).await?,
             "memory" => self.publish(topic, payload).await?,
             _ => {
-                let batch = self.decode(payload);
+                let batch = with_given_metadata(&self.decode(payload));
                 self.gateway.feed(&relation, batch).await?;
             }
         }
@@ -363,4 +363,22 @@ fn to_json(row: RowRef<'_>) -> Vec<u8> {
 fn read_time(text: &str, site: &Site) -> Option<Timestamp> {
     let value = text.parse().map_or_else(|_| Value::Str(text.into()), Value::Int);
     TimeReader::in_zone(&site.zone).read(&value).ok().map(DateTime::millis).filter(|&millis| millis >= 0)
+}
+
+/// Makes each row's `$meta` what `meta()` finds on it, as a source such as EdgeX or Kafka would have.
+fn with_given_metadata(rows: &Batch) -> Batch {
+    const COLUMN: &str = "$meta";
+    let mut out = Batch::default();
+    rows.map_rows(&mut out, |event, out| {
+        let Some(Value::Object(metadata)) = event.row.get(COLUMN) else {
+            out.push(event);
+            return Ok(());
+        };
+        let meta = Arc::new(Meta::Fields(Row::clone(metadata)));
+        let others = event.row.iter().filter(|(name, _)| *name != COLUMN);
+        let row = Row::from_pairs(others.map(|(name, value)| (name, value.clone())));
+        out.push(EventRef { row: row.view(), envelope: Envelope { meta: Some(&meta), ..event.envelope } });
+        Ok(())
+    });
+    out
 }

@@ -49,6 +49,28 @@ fn passes(folder: &Folder, script: &str) {
 }
 
 #[test]
+#[cfg(all(feature = "edgex", feature = "kafka"))]
+fn edgex_and_kafka_have_stand_ins_whose_rows_have_metadata() {
+    let streams = r#"CREATE STREAM bus () WITH (TYPE="edgex");
+        CREATE STREAM orders () WITH (TYPE="kafka", DATASOURCE="orders", EXTRA='{"groupID": "g"}');"#;
+    let rules = [
+        rule("up", "SELECT * FROM bus WHERE meta(deviceName) = 'oven'", "kafka", json!({"topic": "t"})),
+        rule("down", "SELECT n, meta(key) AS k FROM orders", "edgex", json!({"topic": "commands"})),
+    ];
+    let script = r#"send stream bus
+  {"t": 1, "$meta": {"deviceName": "oven"}}
+  {"t": 2}
+send stream orders
+  {"n": 3, "$meta": {"key": "a"}}
+expect rule up
+  {"t": 1}
+expect rule down
+  {"n": 3, "k": "a"}
+"#;
+    passes(&gateway(streams, &rules), script);
+}
+
+#[test]
 fn a_failure_shows_a_diff_and_the_other_tests_run() {
     check(
         &gateway(SENSORS, &[to_mqtt("hot", "SELECT t, newuuid() AS id FROM s WHERE t > 30")]),

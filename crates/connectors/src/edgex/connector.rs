@@ -51,6 +51,8 @@ impl Connector for Edgex {
 
     fn source(&self, context: &mut SourceContext<'_>, props: &mut Props) -> Result<Box<dyn Source>, SettingError> {
         let topic = props.take_or("topic", DEFAULT_TOPIC.to_owned())?;
+        // On EdgeX's former Redis bus `#` could stand for any level, and many rules still have it so.
+        let topic = topic.replace("#/", "+/");
         TopicFilter::parse(&topic).map_err(|error| SettingError::about("topic", format!("`topic`: {error}")))?;
         if !["", topic.as_str()].contains(&context.stream.datasource) {
             let warning = format!("DATASOURCE has no effect: an edgex stream reads its property `topic`, now {topic}");

@@ -9,6 +9,8 @@ mod connector;
 pub(crate) mod contract;
 pub(crate) mod descriptor;
 mod event;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod reader;
 mod reading;
 mod sink;

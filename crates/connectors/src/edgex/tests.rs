@@ -11,7 +11,7 @@ use uuid::Uuid;
 use super::bus::{Bus, Use};
 use super::event::{EventWriter, Names, Stamp};
 use super::reading::ValueType;
-use super::{MessageType, reader};
+use super::{MessageType, fuzz, reader};
 
 fn read(message_type: MessageType, message: &[u8]) -> Batch {
     let mut batch = Batch::default();
@@ -111,6 +111,20 @@ fn what_cannot_be_read_fails_alone_and_says_why() {
     for (message_type, message, words) in cases {
         assert!(read(message_type, message.as_bytes()).faults()[0].reason().contains(words), "{words}");
     }
+}
+
+#[test]
+fn no_mutation_of_a_message_panics() {
+    let event = event_with(&[
+        ("a", "Uint64", json!("18446744073709551615")),
+        ("b", "Float32Array", json!("[1.5e+00, -2e-01]")),
+        ("c", "StringArray", json!(r#"["é"]"#)),
+        ("d", "Binary", json!("AAE=")),
+    ]);
+    let in_base64 = json!({"payload": BASE64_STANDARD.encode(cbor(&json!({"event": event})))});
+    let seeds = [event.to_string().into_bytes(), cbor(&event), in_base64.to_string().into_bytes()];
+    assert!(seeds.iter().all(|seed| fuzz::message(seed) == 1));
+    crate::mutations::feed(&seeds, fuzz::message);
 }
 
 #[test]

@@ -72,6 +72,11 @@ impl Run<'_> {
         self.settle();
     }
 
+    /// Whether `share` holds the first message that is not settled.
+    fn waits_for(&self, share: &Share) -> bool {
+        share.records.first().is_some_and(|(position, _)| *position == self.settled)
+    }
+
     fn settle(&mut self) {
         while let Some(verdict) = self.verdicts.get_mut(self.settled).and_then(Option::take) {
             self.progress.settle(verdict.err());
@@ -184,13 +189,15 @@ impl Producer {
         mut share: Share,
         mut error: Option<ResponseError>,
         run: &mut Run<'_>,
-    ) -> Result<(), KafkaError> {
+    ) -> Result<(), DeliveryError> {
         let mut unsent = Vec::new();
         loop {
             let Place { topic, partition, .. } = &share.place;
             match error.map(|error| (is_about_records(error), KafkaError::of_partition(topic, *partition, error))) {
                 None => run.judge(&share, Ok(())),
-                Some((false, failure)) => return Err(failure),
+                Some((false, failure)) if run.waits_for(&share) => return Err(failure.into()),
+                // The refusal of a later message's partition says nothing against the first message.
+                Some((false, failure)) => return Err(DeliveryError::busy(failure)),
                 Some((true, refusal)) if share.records.len() == 1 => run.judge(&share, Err(RowError::new(refusal))),
                 Some((true, _)) => {
                     let later = share.records.split_off(share.records.len() / 2);
@@ -208,7 +215,7 @@ impl Producer {
         &mut self,
         messages: &EncodedMessages,
         progress: &mut DeliveryProgress,
-    ) -> Result<(), KafkaError> {
+    ) -> Result<(), DeliveryError> {
         if self.has_failed || self.topics.len() > MAX_TOPICS || self.topics_since.elapsed() > MAX_LEADERS_AGE {
             self.topics.clear();
             self.topics_since = Instant::now();
@@ -239,15 +246,10 @@ impl Transport for Producer {
         progress: &'a mut DeliveryProgress,
     ) -> BoxFuture<'a, Result<(), DeliveryError>> {
         Box::pin(async move {
-            let was_careful = self.has_failed;
             let outcome = self.send_run(messages, progress).await;
             self.has_failed = outcome.is_err();
             self.turn = self.turn.wrapping_add(1);
-            match outcome {
-                // A full run may fail for a later message's partition, which says nothing against the first message.
-                Err(error @ KafkaError::Refused { .. }) if !was_careful => Err(DeliveryError::busy(error)),
-                outcome => Ok(outcome?),
-            }
+            outcome
         })
     }
 

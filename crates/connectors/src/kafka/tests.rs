@@ -95,7 +95,6 @@ fn no_compression_expands_without_bound() {
     }
 }
 
-/// `BROOKLET_MUTATIONS` makes it longer.
 #[test]
 fn no_mutation_of_an_answer_panics() {
     let mut seeds = Vec::new();
@@ -107,21 +106,7 @@ fn no_mutation_of_an_answer_panics() {
         seeds.push([start, &[0; 26][..], &(batch.len() as u32).to_be_bytes()[..], &batch[..]].concat());
     }
     assert!(seeds.iter().all(|seed| fuzz::fetched(seed) == 3));
-
-    let mut random = fastrand::Rng::with_seed(1);
-    for _ in 0..std::env::var("BROOKLET_MUTATIONS").map_or(5000u64, |count| count.parse().unwrap()) {
-        let mut input = seeds[random.usize(..seeds.len())].clone();
-        for _ in 0..random.usize(1..5) {
-            let at = random.usize(..input.len());
-            match random.u8(..4) {
-                0 => input[at] = random.u8(..),
-                1 => input[at] = [0, 0x7f, 0x80, 0xff][random.usize(..4)],
-                2 => input.insert(at, 0xff),
-                _ => input.truncate(at + 1),
-            }
-        }
-        fuzz::fetched(&input);
-    }
+    crate::mutations::feed(&seeds, fuzz::fetched);
 }
 
 #[tokio::test]

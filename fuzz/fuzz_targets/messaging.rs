@@ -1,0 +1,6 @@
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    _ = brooklet_connectors::kafka::fuzz::fetched(input);
+    _ = brooklet_connectors::edgex::fuzz::message(input);
+});
