@@ -85,7 +85,7 @@ pub struct Flags {
     #[arg(long, value_name = "DIR")]
     #[serde(skip_serializing_if = "Option::is_none")]
     data: Option<PathBuf>,
-    /// The folder of *.sql and *.json rule files [default: rules]
+    /// The folder of *.sql, *.json and *.js rule files [default: rules]
     #[arg(long, value_name = "DIR")]
     #[serde(skip_serializing_if = "Option::is_none")]
     rules: Option<PathBuf>,

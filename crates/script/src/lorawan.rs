@@ -35,12 +35,14 @@ pub enum Convention {
 impl Convention {
     /// The functions that may serve as the entry point of the script `id`, of which the first that it has does.
     pub fn candidates(id: &str, entry_point: EntryPoint) -> Vec<(&str, Self)> {
+        let encoder = ("encodeDownlink", Self::EncodeDownlink);
         if entry_point == EntryPoint::Encoder {
-            return vec![("encodeDownlink", Self::EncodeDownlink)];
+            return vec![encoder];
         }
         let own = (id != DECODE_UPLINK).then_some((id, Self::Plain));
         let decoders = [(DECODE_UPLINK, Self::DecodeUplink), ("Decode", Self::Decode), ("Decoder", Self::Decoder)];
-        own.into_iter().chain(decoders).collect()
+        // Some makers publish the encoder as a file of its own.
+        own.into_iter().chain(decoders).chain([encoder]).collect()
     }
 
     /// `run` calls the script's function.

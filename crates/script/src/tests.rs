@@ -121,6 +121,9 @@ fn a_codec_takes_its_payload_in_any_form() {
 
     let encoder = JavaScript.function(script("sensor", CODEC), EntryPoint::Encoder);
     assert_eq!(call(&encoder, &json!([{"interval": 600}])), Ok(json!({"bytes": "/1gC", "fPort": 85})));
+    let alone =
+        JavaScript.function(script("sensor", "encodeDownlink = (input) => ({bytes: input.data})"), EntryPoint::Main);
+    assert_eq!(call(&alone, &json!([[1], 7])), Ok(json!({"bytes": "AQ==", "fPort": 7})));
     for source in ["function Decode(p, b) { return [p, b] }", "const Decoder = (b, p) => [p, b]"] {
         let older = JavaScript.function(script("sensor", source), EntryPoint::Main);
         assert_eq!(call(&older, &json!(["AQ==", 2])), Ok(json!([2, [1]])));

@@ -168,3 +168,22 @@ async fn an_edited_rule_reads_a_followed_file_on_from_its_place() {
     pass(2 * SECOND).await;
     assert_eq!(gateway.take("out"), [json!({"a": 1}), json!({"a": 2, "b": 2})]);
 }
+
+#[cfg(all(feature = "cbor", feature = "msgpack"))]
+#[tokio::test(start_paused = true)]
+async fn a_file_of_cbor_or_messagepack_has_nothing_between_its_messages() {
+    let mut gateway = Gateway::start().await;
+    gateway.sql(r#"CREATE STREAM s () WITH (DATASOURCE="in")"#).await;
+    let expected = [("cbor", b"\xa1\x61n\x01\xa1\x61n\x02"), ("msgpack", b"\x81\xa1n\x01\x81\xa1n\x02")];
+    for (format, _) in expected {
+        let sink = json!({"file": {"path": gateway.path(format), "format": format, "sendSingle": true}});
+        gateway.rule(format, "SELECT n FROM s", sink, json!({})).await;
+    }
+    for number in [1, 2] {
+        gateway.publish("in", [json!({"n": number})]).await;
+        gateway.restart().await;
+    }
+    for (format, bytes) in expected {
+        assert_eq!(std::fs::read(gateway.path(format)).unwrap(), bytes);
+    }
+}

@@ -23,6 +23,8 @@ const MAX_HEADER_LENGTH: usize = 1 << 20;
 pub struct Framing {
     pub file_type: FileType,
     pub has_header: bool,
+    /// Whether each message shows its own end, as one in CBOR does. A line feed after it would be read as a value.
+    pub is_self_delimiting: bool,
     pub compression: Option<Compression>,
 }
 
@@ -105,7 +107,7 @@ impl Appender {
         }
         for message in messages {
             buffer.extend_from_slice(message);
-            if is_json || !message.ends_with(b"\n") {
+            if is_json || !(self.framing.is_self_delimiting || message.ends_with(b"\n")) {
                 buffer.push(if is_json { b',' } else { b'\n' });
             }
         }
@@ -149,7 +151,7 @@ impl Appender {
             footer: footer.to_vec(),
         };
         match (is_json, self.framing.compression) {
-            (false, None) if !end.ends_with(b"\n") => Ok(tail(b"\n", b"")),
+            (false, None) if !self.framing.is_self_delimiting && !end.ends_with(b"\n") => Ok(tail(b"\n", b"")),
             (false, _) => Ok(tail(b"", b"")),
             (true, Some(_)) => {
                 let footer = self.pack(b"]")?;

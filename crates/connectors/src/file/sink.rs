@@ -130,7 +130,9 @@ fn take_framing(props: &mut Props) -> Result<Framing, SettingError> {
         has_header = false;
     }
     let methods = [("gzip", Some(Compression::Gzip)), ("zstd", Some(Compression::Zstd)), ("none", None)];
-    Ok(Framing { file_type, has_header, compression: props.take_choice("compression", &methods)?.flatten() })
+    let compression = props.take_choice("compression", &methods)?.flatten();
+    let is_self_delimiting = Format::of_sink(props).and_then(Format::packing).is_some();
+    Ok(Framing { file_type, has_header, is_self_delimiting, compression })
 }
 
 fn take_rolling(props: &mut Props) -> Result<Option<Rolling>, SettingError> {
