@@ -58,7 +58,6 @@ async fn page(
 ) -> Reply {
     let Query(request) = request.map_err(|error| ApiError::bad(error.body_text()))?;
     let query = PageQuery::new(&api.engine, &name, &request)?;
-    // The whole text is checked, since a condition may leave a quote open for a search to close.
     guard_environment(&caller, &query.select)?;
     let page = query.run(&api.engine).await?;
     Ok(reply::json(&RowPage { rows: encode_rows(&page.rows)?, total: page.total }))

@@ -60,6 +60,12 @@ impl PageQuery {
                 "a page starts within the first {MAX_OFFSET} rows; narrow them with a search, or sort the other way"
             )));
         }
+        let condition = request.condition.trim();
+        if !condition.is_empty() {
+            // Parsed alone, it cannot reach into the rest of the query, and an error points into what was typed.
+            sql::parse(&format!("SELECT * FROM t WHERE\n{condition}"), engine.limits())
+                .map_err(EngineError::statement)?;
+        }
         let relation = engine.catalog().followed(table)?.declaration.relation;
         let matching = format!("FROM {}{}", identifier(table)?, request.where_clause());
         let order = request.order_clause(relation.options.key.iter().map(|name| name.as_str()))?;

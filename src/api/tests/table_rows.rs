@@ -64,7 +64,9 @@ async fn a_page_goes_by_search_condition_and_order() {
         }
     }
     let script = "GET /tables/keyed/rows?where=true)%3BDELETE+FROM+keyed%3BSELECT+*+FROM+keyed+WHERE+(true";
-    assert!(gateway.refusal(script, Json::Null).await.contains("must be one condition"));
+    assert!(gateway.refusal(script, Json::Null).await.contains("found `)`"));
+    assert_eq!(gateway.get("/tables/keyed/rows").await["total"], 4);
+    assert!(gateway.refusal("GET /tables/keyed/rows?where=id+%3D", Json::Null).await.ends_with("id =\n    ^"));
 }
 
 #[tokio::test(start_paused = true)]
