@@ -77,8 +77,9 @@ class Watch {
   #isLive = false;
   /** @type {string[]} what holds for as long as the watch does */
   #warnings = [];
-  /** @type {number | undefined} */
-  #lostAt;
+  #wasLost = false;
+  /** A silent link is noticed late, so a gap counts from the last event. */
+  #lastHeard = Date.now();
 
   /** @param {Watcher} watcher */
   constructor(watcher) {
@@ -103,8 +104,8 @@ class Watch {
           break;
         }
       }
-      this.#lostAt ??= Date.now();
-      notice.say(`The connection was lost at ${timeOf(this.#lostAt)}. Trying again…`, "bad");
+      this.#wasLost = true;
+      notice.say("The connection was lost. Trying again…", "bad");
       await new Promise((resolve) => setTimeout(resolve, RECONNECT_MS));
     }
     this.#view?.finish(false);
@@ -121,6 +122,7 @@ class Watch {
         if (!this.#view?.add(event)) return;
         this.watcher.onRow?.(event.data);
       }
+      this.#lastHeard = Date.now();
     }
   }
 
@@ -128,10 +130,10 @@ class Watch {
   #begin(ready) {
     this.#isLive = ready.live;
     this.#warnings = [...ready.warnings];
-    if (this.#lostAt !== undefined) {
-      const gap = `${timeOf(this.#lostAt)} and ${timeOf(Date.now())}`;
-      this.#warnings.push(`Connected again. What came between about ${gap} is missing here.`);
-      this.#lostAt = undefined;
+    if (this.#wasLost) {
+      const gap = `${timeOf(this.#lastHeard)} and ${timeOf(Date.now())}`;
+      this.#warnings.push(`Connected again. What came between ${gap} may be missing here.`);
+      this.#wasLost = false;
     }
     this.#warn();
     if (this.#view) return;

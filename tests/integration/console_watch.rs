@@ -54,7 +54,7 @@ fn the_watcher_works_through_an_outside_broker_and_across_cut_links() {
     browser_link.cut();
     browser.wait_for("The connection was lost");
     browser_link.mend();
-    browser.wait_for("is missing here.");
+    browser.wait_for("may be missing here.");
     device.send("cut/a", b"between the cuts", false);
     browser.wait_for("between the cuts");
 
