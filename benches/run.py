@@ -15,6 +15,7 @@ BENCHMARKS = [
     "disk_table",
     "durability",
     "flash",
+    "history",
     "soak",
 ]
 
