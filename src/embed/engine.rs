@@ -15,6 +15,7 @@ use brooklet_core::settings::Limits;
 use brooklet_core::topic::{TopicFilter, check_topic};
 use brooklet_engine as engine;
 use brooklet_engine::bus::Inbox;
+use brooklet_engine::history::HistorySettings;
 use brooklet_engine::{Outcome, Settings};
 use brooklet_plan::operator::process::Processors;
 use brooklet_store::Store;
@@ -89,6 +90,7 @@ pub struct EngineBuilder {
     tuning: Tuning,
     folder: Option<PathBuf>,
     file_roots: Vec<PathBuf>,
+    history: HistorySettings,
     mqtt_server: Option<String>,
     functions: Vec<(String, Function)>,
 }
@@ -267,6 +269,13 @@ impl EngineBuilder {
         self
     }
 
+    /// Whether an engine with a data folder records what its rules read and give, as it does by default. With `false`,
+    /// only streams that have a `HISTORY` are recorded.
+    pub fn history(mut self, is_enabled: bool) -> Self {
+        self.history.enabled = is_enabled;
+        self
+    }
+
     /// Lets rules use files under `folder`, besides those under the folder where relative paths start.
     pub fn file_root(mut self, folder: impl Into<PathBuf>) -> Self {
         self.file_roots.push(folder.into());
@@ -323,7 +332,7 @@ impl EngineBuilder {
             processors: processors.clone(),
             interpreter: crate::ekuiper::scripts::INTERPRETER,
             assignment: Default::default(),
-            history: Default::default(),
+            history: self.history,
         };
         let default_broker = self.mqtt_server.map_or(DefaultBroker::Absent, DefaultBroker::Outside);
         let setup = Setup { store: store.clone(), clock: settings.clock, limits, default_broker, push: None };

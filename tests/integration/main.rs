@@ -12,6 +12,7 @@ mod dictionaries;
 mod edgex;
 mod examples;
 mod fixture;
+mod history;
 mod kafka;
 mod kills;
 mod kuiper;

@@ -223,7 +223,12 @@ impl History {
                 continue;
             };
             let interval = (retention / TIDYINGS_PER_RETENTION).clamp(MIN_TIDY_INTERVAL, MAX_TIDY_INTERVAL);
-            if tokio::time::timeout_at(last_tidied + interval, self.0.stirred.notified()).await.is_ok() {
+            let due = last_tidied + interval;
+            if tokio::time::Instant::now() < due
+                && tokio::time::timeout_at(due, self.0.stirred.notified()).await.is_ok()
+            {
+                // Rules start by the thousand, and the retentions are not worth going through for each.
+                tokio::time::sleep(MIN_TIDY_INTERVAL / 2).await;
                 continue;
             }
             if let Err(error) = self.tidy(Erasure::WhenWorthwhile).await {

@@ -46,7 +46,7 @@ pub(super) fn of(
             Series::Results(_) => "the rule was not running",
         };
         warnings.push(format!(
-            "the history of {series} may lack rows {}: {cause}, or the disk could not take them",
+            "the history of {series} may lack rows {}: {cause}, the clock was set, or the disk failed",
             spans.join(", ")
         ));
     }

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use brooklet_core::clock::Timeline;
+use brooklet_core::clock::{Reading, Timeline};
 use brooklet_core::data::Timestamp;
 use foldhash::HashMap;
 
@@ -30,6 +30,8 @@ pub struct Index {
     pub next_number: u64,
     /// In milliseconds.
     pub default_retention: i64,
+    /// The latest time that the clock is known to have shown, even before this start, and its steps by then.
+    pub last_reading: Reading,
 }
 
 /// A series that exists.
@@ -71,7 +73,7 @@ impl Segment {
 }
 
 impl Index {
-    pub fn new(default_retention: i64) -> Self {
+    pub fn new(default_retention: i64, reading: Reading) -> Self {
         Self {
             ids: HashMap::default(),
             entries: HashMap::default(),
@@ -81,7 +83,21 @@ impl Index {
             changed: BTreeSet::new(),
             next_number: 0,
             default_retention,
+            last_reading: reading,
         }
+    }
+
+    /// Makes a gap of the time that the clock has jumped over. A gateway with no clock of its own starts behind, so that
+    /// is the time for which it was off.
+    pub fn follow_clock(&mut self, reading: Reading) {
+        let last = self.last_reading;
+        if reading.stepped > last.stepped {
+            for (id, entry) in self.entries.iter_mut().filter(|(_, entry)| entry.recorders > 0) {
+                entry.record.add_gap(Gap { since: last.now, until: reading.now });
+                self.changed.insert(RecordKey::Series(*id));
+            }
+        }
+        self.last_reading = Reading { now: reading.now.max(last.now), ..reading };
     }
 
     pub fn take_number(&mut self) -> u64 {

@@ -120,7 +120,7 @@ impl HistoryStore {
     pub fn open(store: &Store, clock: Clock, bounds: Bounds) -> Result<Self, StoreError> {
         let files = Segments::new(store.clone(), SegmentDirectory::HISTORY, "history");
         let quota = bounds.max_bytes.unwrap_or_else(|| DEFAULT_MAX_BYTES.min(store.disk_bytes() / HISTORIES_PER_DISK));
-        let mut index = Index::new(millis(bounds.retention));
+        let mut index = Index::new(millis(bounds.retention), clock.read());
         records::load(&mut index, &files, clock.now())?;
         let shared = Arc::new(Shared {
             writer: Mutex::new(SegmentFiles::new(files.clone(), clock, quota)),
@@ -278,6 +278,7 @@ impl HistoryStore {
         while let Some(parts) = self.0.next_block() {
             files.write_block(index, parts);
         }
+        index.lock().follow_clock(clock.read());
         let mut commit = commit.lock();
         *commit = Some(Commit::take(&mut index.lock(), commit.take(), clock.now()));
     }
@@ -299,7 +300,8 @@ impl Shared {
         let buffer = track.lock();
         let newest = buffer.to_part().map(Arc::new);
         let id = buffer.id;
-        let index = self.index.lock();
+        let mut index = self.index.lock();
+        index.follow_clock(self.clock.read());
         let segments = index.segments.iter().filter_map(|(number, segment)| Some((*number, *segment.extent_of(id)?)));
         let pending = index.pending.parts().filter(|part| part.extent.series == id).cloned();
         Some(Snapshot {

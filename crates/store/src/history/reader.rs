@@ -162,6 +162,14 @@ impl HistoryReader {
         Ok(())
     }
 
+    fn read_pending(&mut self, part: &Part) -> Result<(), Damage> {
+        if !self.is_wanted(&part.extent, &part.ranges) {
+            self.progress.done += part.extent.rows;
+            return Ok(());
+        }
+        self.open_part(part.extent, Some(part.columns.clone()))
+    }
+
     /// Opens the segment's next part that is wanted, or else closes the segment.
     fn read_segment(&mut self, mut segment: OpenSegment) -> Result<(), Damage> {
         while let Some(scan) = segment.scan.as_mut().filter(|_| segment.unlisted > 0)
@@ -209,7 +217,7 @@ impl Iterator for HistoryReader {
                 self.read_segment(OpenSegment { number, extent, scan, unlisted: extent.rows })
             } else {
                 let part = self.pending.pop_front()?;
-                self.open_part(part.extent, Some(part.columns.clone()))
+                self.read_pending(&part)
             };
             if let Err(damage) = outcome {
                 return Some(Err(damage));

@@ -69,6 +69,7 @@ pub fn load(index: &mut Index, files: &Segments, now: Timestamp) -> Result<(), S
     let head = stored.iter().find(|(name, _)| name == HEAD).and_then(|(_, bytes)| loaded(bytes));
     let (next_number, last_commit): (u64, Timestamp) = head.unwrap_or((0, now));
     index.next_number = next_number;
+    index.last_reading.now = now.max(last_commit);
     // The folder is absent after a restore from a backup without history, or if a user has removed it.
     let has_folder = files.has_folder();
     let mut series = Vec::new();

@@ -395,12 +395,24 @@ async fn each_series_expires_by_its_own_retention_and_not_by_a_step_of_the_clock
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_time_that_a_gateway_was_off_is_a_gap_although_it_started_with_its_clock_behind() {
+    let rig = Rig::new();
+    rig.fill(&rig.recorder("s"), 0..10, 10);
+    let settable = SettableClock::new(0);
+    let rig = Rig::on(rig.disk.reboot(0), Clock::Settable(settable), None);
+    let _recorder = rig.recorder("s");
+    settable.step(START + 60_000);
+    let gaps = rig.history.coverage(&stream("s"), Selection::default()).gaps;
+    assert_eq!(gaps, [Gap { since: START, until: START + 60_000 }]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_oldest_rows_go_at_the_quota() {
-    let rig = Rig::on(SimulatedDisk::default(), Clock::virtual_from(START + 100_000), Some(200_000));
+    let rig = Rig::on(SimulatedDisk::default(), Clock::virtual_from(START + 100_000), Some(100_000));
     let recorder = rig.history.recorder(stream("s"), None, Overlap::Never);
     rig.fill(&recorder, 0..30_000, 3000);
     let kept = rig.all("s");
-    assert!(rig.segment_bytes() <= 200_000 && kept.len() > 6000);
+    assert!(rig.segment_bytes() <= 100_000 && kept.len() > 6000);
     assert_eq!(kept, numbers(30_000 - kept.len() as i64..30_000));
     assert!(kept[0] > 0);
 }
