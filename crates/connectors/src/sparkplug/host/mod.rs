@@ -21,7 +21,9 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 pub(super) use self::births::Births;
-pub(super) use self::reader::{Reader, Reading};
+#[cfg(test)]
+pub(super) use self::reader::Reader;
+pub(super) use self::reader::Reading;
 pub(super) use self::scope::Scope;
 use self::session::{Destination, Host};
 pub(super) use self::storage::Storage;
