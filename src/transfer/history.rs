@@ -15,6 +15,9 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::MAX_COLUMNS;
 
+/// The arrival and the topic of a row, which come first in a CSV file.
+const ADDED_COLUMNS: [&str; 2] = ["_time", "_topic"];
+
 /// What an export of history is of.
 pub enum Subject {
     /// A stream or a view.
@@ -101,7 +104,8 @@ pub async fn export_history(
     })
     .await?;
     let Survey { row_count, columns, warnings } = survey;
-    let columns = columns.into_iter().collect();
+    let mut columns: Vec<Text> = columns.into_iter().collect();
+    columns.sort_by_key(|name| !ADDED_COLUMNS.contains(&name.as_str()));
     Ok(HistoryExport { row_count, warnings, query, format, columns, cancel, _cancel_on_drop: cancel_on_drop })
 }
 

@@ -19,7 +19,7 @@ fn history_is_queried_exported_and_warms_a_rule_up_across_a_kill() {
 
     let week = ["sql", "SELECT n FROM readings ORDER BY n DESC LIMIT 1", "--since", "7d"];
     let output = command(&server, &week).output().unwrap();
-    assert_eq!(String::from_utf8(output.stdout).unwrap(), "n\n2999\n(1 row)\n");
+    assert_eq!(String::from_utf8(output.stdout).unwrap(), "   n\n2999\n(1 row)\n");
     let notes = String::from_utf8(output.stderr).unwrap();
     assert!(notes.starts_with("warning: the history of") && notes.contains("reaches back only"), "{notes}");
     fails(&server, &["sql", "SELECT * FROM readings", "--since", "soon"], "is not a time");

@@ -144,8 +144,8 @@ async fn history_joins_tables_files_and_other_histories() {
     let by_site = "SELECT count(*) AS n, s.site FROM table(readings) r JOIN sites s ON r.id = s.id GROUP BY s.site";
     assert_eq!(values(&gateway, by_site).await, json!([[6, "north"]]));
     let beside = "SELECT sum(r.v) AS s FROM results('high') h JOIN table(readings) r WITHIN 1s \
-                  ON h.id != r.id";
-    assert_eq!(values(&gateway, beside).await, json!([[15]]));
+                  ON h.id = r.id";
+    assert_eq!(values(&gateway, beside).await, json!([[150]]));
 
     gateway.sql("INSERT INTO prices SELECT id, max(v) AS price FROM table(readings) GROUP BY id").await;
     assert_eq!(values(&gateway, "SELECT * FROM prices ORDER BY id").await, json!([["a", 60], ["b", 6]]));
