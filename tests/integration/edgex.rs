@@ -53,7 +53,7 @@ fn the_variables_of_a_compose_file_lead_to_a_bus_that_goes_away_and_returns() {
     server.sql(r#"CREATE STREAM bus () WITH (FORMAT="JSON", TYPE="edgex")"#);
     server.sql(r#"CREATE STREAM local () WITH (DATASOURCE="local")"#);
     let sink = json!({"connectionSelector": "edgex.mqttMsgBus", "topicPrefix": "out", "metadata": "m", "messageType": "request"});
-    server.rule("r", "SELECT meta(*) AS m, n * 2 AS n, n / 2.0 AS half FROM bus", &json!({"edgex": sink}));
+    server.rule("r", "SELECT meta(*) AS m, n, n / 2.0 AS half FROM bus", &json!({"edgex": sink}));
     let retaining = json!({"server": "127.0.0.1", "port": bus.port(), "topic": "late", "optional": {"Retained": true}});
     server.rule("up", "SELECT v FROM local GROUP BY COUNTWINDOW(2)", &json!({"edgex": retaining}));
 
@@ -62,9 +62,9 @@ fn the_variables_of_a_compose_file_lead_to_a_bus_that_goes_away_and_returns() {
     client.publish("edgex/rules-events", [envelope(event(3)), json!({"payload": "!"}), as_in_version_3], false);
     let (topic, message) = client.receive();
     assert_eq!(topic, "out/pumps/pump/all");
-    assert_eq!(readings_of(&message["payload"]["event"]), ["n Int16 6", "half Float64 1.5e+00"]);
+    assert_eq!(readings_of(&message["payload"]["event"]), ["n Int16 3", "half Float64 1.5e+00"]);
     assert_eq!(message["payload"]["event"]["origin"], ORIGIN);
-    assert_eq!(readings_of(&client.receive().1["payload"]["event"])[0], "n Int16 8");
+    assert_eq!(readings_of(&client.receive().1["payload"]["event"])[0], "n Int16 4");
     wait_for_words(&server, "r", "not base64");
 
     bus.kill();
@@ -78,7 +78,7 @@ fn the_variables_of_a_compose_file_lead_to_a_bus_that_goes_away_and_returns() {
     // It is retained, since the stream may not have subscribed again yet.
     let client = Client::subscribed(bus.port(), "out/#");
     client.publish("edgex/rules-events", [envelope(event(5))], true);
-    assert_eq!(readings_of(&client.receive().1["payload"]["event"])[0], "n Int16 10");
+    assert_eq!(readings_of(&client.receive().1["payload"]["event"])[0], "n Int16 5");
 }
 
 #[test]

@@ -141,7 +141,10 @@ class Cluster:
         self.library.rd_kafka_new.restype = ctypes.c_void_p
         self.library.rd_kafka_mock_cluster_new.restype = ctypes.c_void_p
         self.library.rd_kafka_mock_cluster_bootstraps.restype = ctypes.c_char_p
-        owner = ctypes.c_void_p(self.library.rd_kafka_new(0, None, None, 0))
+        self.library.rd_kafka_conf_new.restype = ctypes.c_void_p
+        quiet = ctypes.c_void_p(self.library.rd_kafka_conf_new())
+        self.library.rd_kafka_conf_set(quiet, b"log_level", b"0", None, 0)
+        owner = ctypes.c_void_p(self.library.rd_kafka_new(0, quiet, None, 0))
         self.handle = ctypes.c_void_p(self.library.rd_kafka_mock_cluster_new(owner, broker_count))
         self.settings = {"bootstrap.servers": self.mock("cluster_bootstraps").decode(), "log_level": 0}
         self.mock("group_initial_rebalance_delay_ms", 0)
@@ -177,6 +180,10 @@ class Cluster:
             producer.produce(topic, **record)
         if producer.flush(30):
             raise TimeoutError
+
+    def drop_before(self, topic, partition, offset):
+        """As retention does."""
+        self.mock("partition_delete_records", topic, partition, ctypes.c_int64(offset))
 
     def consumer(self, group):
         settings = {"group.id": group, "enable.auto.commit": False, "check.crcs": True, "fetch.wait.max.ms": 20}

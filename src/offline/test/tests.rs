@@ -63,9 +63,9 @@ fn edgex_and_kafka_have_stand_ins_whose_rows_have_metadata() {
 send stream orders
   {"n": 3, "$meta": {"key": "a"}}
 expect rule up
-  {"t": 1}
+  kafka:t {"t": 1}
 expect rule down
-  {"n": 3, "k": "a"}
+  edgex:commands {"n": 3, "k": "a"}
 "#;
     passes(&gateway(streams, &rules), script);
 }

@@ -91,6 +91,30 @@ fn a_stream_reads_every_partition_and_compression_through_an_outage_and_a_restar
 
 #[test]
 #[ignore = "needs confluent-kafka"]
+fn a_new_stream_keeps_its_start_through_a_crash_and_reports_what_retention_took() {
+    let mut cluster = Cluster::start(1);
+    cluster.create_topic("in", 1);
+    cluster.create_topic("out", 1);
+    produce(&mut cluster, "in", 0..3, "none");
+    let mut server = Server::started(None);
+    create_stream(&server, "s", "in", &json!({"brokers": cluster.brokers()}));
+    let sink = json!({"kafka": {"brokers": cluster.brokers(), "topic": "out", "sendSingle": true}});
+    server.rule("r", "SELECT n FROM s", &sink);
+    wait_until("the stream is connected", || server.status("r")["source_s_0_connection_status"] == 1);
+    // A change ends with a checkpoint, so this waits for one that the stream has asked for.
+    server.sql(r#"CREATE STREAM other () WITH (DATASOURCE="other")"#);
+    server.kill();
+
+    produce(&mut cluster, "in", 3..5, "none");
+    produce(&mut cluster, "in", 5..6, "none");
+    cluster.ask(json!(["drop_before", "in", 0, 5]));
+    server.start();
+    assert_eq!(records_in(&mut cluster, "out", 1, 1)[0]["value"], r#"{"n":5}"#);
+    server.wait_for_metric("r", "lostMessages", 2);
+}
+
+#[test]
+#[ignore = "needs confluent-kafka"]
 fn a_group_hears_of_checkpoints_and_shares_partitions_with_another_client() {
     let mut cluster = Cluster::start(1);
     cluster.create_topic("in", 4);

@@ -95,9 +95,11 @@ impl Bus {
 
 fn take_type(props: &mut Props) -> Result<BusType, SettingError> {
     let word = props.take_or("type", "mqtt".to_owned())?;
-    if ["redis", "zero"].iter().any(|retired| retired.eq_ignore_ascii_case(&word)) {
+    let protocol = props.peek("protocol").and_then(Json::as_str).unwrap_or_default();
+    let is_named = |name: &&str| name.eq_ignore_ascii_case(&word) || name.eq_ignore_ascii_case(protocol);
+    if let Some(retired) = ["redis", "zero"].into_iter().find(is_named) {
         let remedy = "run EdgeX with its MQTT or NATS bus, and set `type` to mqtt, nats-core or nats-jetstream";
-        return Err(SettingError::about("type", format!("EdgeX's {word} bus is not supported; {remedy}")));
+        return Err(SettingError::about("type", format!("EdgeX's {retired} bus is not supported; {remedy}")));
     }
     let choices = [("mqtt", BusType::Mqtt), ("nats-core", BusType::NatsCore), ("nats-jetstream", BusType::JetStream)];
     choose("type", &word, &choices)

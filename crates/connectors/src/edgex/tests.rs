@@ -194,7 +194,9 @@ fn a_bus_is_translated_for_its_carrier() {
         translated(json!({"type": "nats-jetstream", "optional": {"QueueGroup": "g", "ClientId": "c"}})).unwrap(),
         json!({"server": "nats://localhost:4222", "group": "g", "startAt": "new"})
     );
-    assert!(translated(json!({"type": "redis"})).unwrap_err().to_string().contains("MQTT or NATS"));
+    for retired in [json!({"type": "zero"}), json!({"protocol": "redis"})] {
+        assert!(translated(retired).unwrap_err().to_string().contains("MQTT or NATS"));
+    }
     assert!(translated(json!({"server": "tcp://bus:1883"})).unwrap_err().to_string().contains("`port`"));
 
     let secret = json!({"optional": {"KeyPEMBlock": "s3cret", "Password": "s3cret"}});

@@ -61,7 +61,7 @@ impl Broker {
     }
 
     pub fn unanswered(&self, cause: BrokerError) -> KafkaError {
-        KafkaError::Unanswered { address: self.address.clone(), cause }
+        KafkaError::Unanswered { address: self.address.clone(), cause: cause.into() }
     }
 
     async fn take_connection(&mut self) -> Result<Connection, KafkaError> {
@@ -71,7 +71,7 @@ impl Broker {
         Connection::open(&self.brokers, &self.address).await.map_err(|cause| KafkaError::Unreachable {
             address: self.address.clone(),
             is_advertised: !self.brokers.seeds.contains(&self.address),
-            cause,
+            cause: cause.into(),
         })
     }
 }

@@ -48,10 +48,10 @@ impl BrokerError {
 #[derive(Debug, thiserror::Error)]
 pub enum KafkaError {
     #[error("the Kafka broker {address}{}: {cause}", origin(*.is_advertised))]
-    Unreachable { address: Address, is_advertised: bool, cause: BrokerError },
+    Unreachable { address: Address, is_advertised: bool, cause: Box<BrokerError> },
     /// The broker may have seen the request.
     #[error("the Kafka broker {address}: {cause}")]
-    Unanswered { address: Address, cause: BrokerError },
+    Unanswered { address: Address, cause: Box<BrokerError> },
     #[error("Kafka refuses {subject} with {error}{}", remedy(*.error))]
     Refused { subject: String, error: ResponseError },
 }

@@ -109,8 +109,12 @@ impl Fetcher {
     pub async fn describe(&mut self) -> Result<Leaders, KafkaError> {
         let topic = self.config.topic.as_str();
         let leaders = self.cluster.describe(&[topic], MissingTopics::Leave).await?.leaders(topic);
-        if let Err(KafkaError::Refused { error: ResponseError::UnknownTopicOrPartition, .. }) = leaders {
+        if let Err(KafkaError::Refused { error: ResponseError::UnknownTopicOrPartition, .. }) = leaders
+            && !self.position.has_started
+        {
             self.position.has_started = true;
+            self.outlet.starts_at(self.position.offset());
+            self.outlet.ask_for_checkpoint();
         }
         leaders
     }
@@ -125,8 +129,10 @@ impl Fetcher {
             }
             let before = self.position.offset();
             let leaders = stop.run_until_cancelled(self.prepare(&leaders, &mut round)).await;
-            if self.position.offset() != before || !self.rows.is_empty() {
+            if self.position.offset() != before {
                 self.send().await;
+                // Until it is saved, a crash would have the reader start at a later end.
+                self.outlet.ask_for_checkpoint();
             }
             self.fetch_from(leaders.unwrap_or_default(), &mut round, stop).await;
             if stop.run_until_cancelled(sleep_until(round.end)).await.is_none() {
