@@ -26,6 +26,8 @@ mod offline;
 mod past;
 mod peers;
 mod pipeline;
+#[cfg(all(feature = "modbus", feature = "sparkplug"))]
+mod plant;
 mod publisher;
 mod push;
 mod queues;

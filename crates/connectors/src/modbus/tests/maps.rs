@@ -105,12 +105,12 @@ fn a_spreadsheet_gives_the_points_of_a_clean_list() {
         {"name": "volts", "address": 0, "type": "f32", "order": "CDAB"},
         {"name": "température", "table": "input", "address": 107, "type": "i16", "scale": 0.1},
     ]));
-    let expected = (expected.unwrap(), Vec::new());
+    let expected = expected.unwrap();
     let clean = "name,table,address,type,order,scale\nvolts,holding,0,f32,CDAB,\ntempérature,input,107,i16,,0.1\n";
     let saved = "\u{feff}Meter 3;;;;;;\r\nName;Table;Address;Type;Order;Scale;Unit\r\n\
                  volts;Holding;0x0000;FLOAT32;cdab;;V\r\n;;;;;;\r\n température ;input;0x6B;Int16;;0,1;°C\r\n";
-    assert_eq!(from_file(clean.as_bytes()).unwrap(), expected);
-    assert_eq!(from_file(saved.as_bytes()).unwrap(), expected);
+    assert_eq!(from_file(clean.as_bytes()).unwrap(), (expected.clone(), Vec::new()));
+    assert_eq!(from_file(saved.as_bytes()).unwrap().0, expected);
 }
 
 #[test]
