@@ -9,6 +9,24 @@ use crate::server::{Server, wait_until};
 const READINGS: usize = 3000;
 
 #[test]
+fn an_answer_names_the_damage_that_it_has_passed_over() {
+    let mut server = Server::started(None);
+    server.sql(r#"CREATE STREAM readings () WITH (DATASOURCE="in")"#);
+    server.rule("none", "SELECT n FROM readings WHERE n < 0", &json!({"nop": {}}));
+    let readings = (0..READINGS).map(|n| json!({"n": n, "note": format!("{n:0100}")}));
+    Client::connect(server.mqtt_port).publish("in", readings, false);
+    server.wait_for_metric("none", "source_readings_0_records_in_total", READINGS as i64);
+    server.terminate();
+    for segment in std::fs::read_dir(server.path("data/store/history")).unwrap() {
+        std::fs::write(segment.unwrap().path(), "overwritten").unwrap();
+    }
+    server.start();
+    let answer = server.sql("SELECT count(*) AS n FROM table(readings)");
+    assert!(answer["rows"][0]["n"].as_u64().unwrap() < READINGS as u64, "{answer}");
+    assert!(answer["warnings"].to_string().contains("the history of `readings` is damaged from"), "{answer}");
+}
+
+#[test]
 fn history_is_queried_exported_and_warms_a_rule_up_across_a_kill() {
     let mut server = Server::started(None);
     server.sql(r#"CREATE STREAM readings () WITH (DATASOURCE="meters/+")"#);

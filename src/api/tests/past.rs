@@ -243,3 +243,43 @@ async fn a_long_answer_is_streamed_and_ends_when_its_reader_goes() {
     assert_eq!(events.matches("data: {\"n\":").count(), 2000);
     assert!(events.ends_with("event: end\ndata: {}\n\n"), "{}", &events[events.len() - 100..]);
 }
+
+/// Three days of readings, in several blocks. One of the first day comes among those of the third.
+#[tokio::test(start_paused = true)]
+async fn a_condition_on_time_passes_over_blocks_and_misses_no_row() {
+    const DAY: i64 = 1440 * MINUTE;
+    const ROWS_OF_A_DAY: i64 = 8192;
+    let gateway = Gateway::start().await;
+    gateway.sql(r#"CREATE STREAM readings () WITH (DATASOURCE="in", TIMESTAMP="iso")"#).await;
+    gateway.rule("none", "SELECT * FROM readings WHERE ms < 0", mqtt("out"), json!({})).await;
+    let mut times = Vec::new();
+    for day in 0..3 {
+        let time_of = |n: i64| START - 3 * DAY + n * 10_250 + if day == 2 && n == 4000 { 0 } else { day * DAY };
+        let reading = |time: i64| {
+            let iso = jiff::Timestamp::from_millisecond(time).unwrap().to_string();
+            json!({"ms": time, "seconds": time as f64 / 1000.0, "iso": iso, "day": day})
+        };
+        times.extend((0..ROWS_OF_A_DAY).map(time_of));
+        gateway.publish("in", (0..ROWS_OF_A_DAY).map(time_of).map(reading)).await;
+        pass(Duration::from_secs(70)).await;
+    }
+
+    let since = START - 3 * DAY + 11 * 60 * MINUTE;
+    let until = since + 60 * MINUTE;
+    let expected = times.iter().filter(|time| (since..until).contains(*time)).count();
+    let conditions = [
+        format!("ms >= {since} AND ms < {until}"),
+        format!("seconds >= {} AND seconds < {}", since / 1000, until / 1000),
+        "iso >= '2029-12-29 11:00' AND iso < '2029-12-29 12:00'".to_owned(),
+    ];
+    for condition in conditions {
+        // The first term fails on each row of the second day that is read.
+        let sql = format!("SELECT count(*) AS n FROM table(readings) WHERE 1 / (day - 1) != 0 AND {condition}");
+        let answer = gateway.sql(&sql).await;
+        assert_eq!(values_of(&answer), json!([[expected]]), "{condition}");
+        let warnings = answer["warnings"].as_array().into_iter().flatten().filter_map(Json::as_str);
+        let mut failed = warnings.filter_map(|it| it.strip_prefix("the answer leaves out ")?.split(' ').next());
+        let read_in_vain: i64 = failed.next().map_or(0, |count| count.parse().unwrap());
+        assert!(read_in_vain < ROWS_OF_A_DAY * 3 / 4, "{condition}: {answer}");
+    }
+}

@@ -13,6 +13,8 @@ use crate::{PlanOptions, Relation, TimestampPath};
 const HOUR: i64 = 3_600_000;
 /// A count since 1970 that is further than this from the present may be in another unit.
 const NEAR: i64 = 300 * 24 * HOUR;
+/// Times sort as their texts do within this much: some leave their seconds out, and clocks skip an hour in spring.
+const TEXT_SLACK: i64 = HOUR + 60_000;
 
 /// The limits that a query sets on the rows of one input.
 #[derive(Clone, Default)]
@@ -93,11 +95,11 @@ impl Bounds {
         self.columns.iter().map(|bound| &bound.column)
     }
 
-    /// Whether a block may hold a row that is needed, given the range of the integers in one of its columns.
-    pub fn may_match(&self, column: &str, range: RangeInclusive<i64>) -> bool {
-        let least = Value::Int(*range.start());
-        let greatest = Value::Int(*range.end());
-        self.columns.iter().filter(|bound| bound.column == column).all(|bound| bound.may_match(&least, &greatest))
+    /// Whether a block may hold a row that is needed, given the range of one of its columns. Where that is of texts, they
+    /// must all be times that have one separator and one offset.
+    pub fn may_match(&self, column: &str, range: RangeInclusive<&Value>) -> bool {
+        let (least, greatest) = range.into_inner();
+        self.columns.iter().filter(|bound| bound.column == column).all(|bound| bound.may_match(least, greatest))
     }
 
     /// Whether the row may be needed.
@@ -116,7 +118,9 @@ fn limit_on(
     let declared = field.map(|field| &field.data_type);
     let is_plain =
         matches!(declared, None | Some(DataType::BigInt | DataType::Float | DataType::String | DataType::DateTime));
-    if !is_plain || field.is_some_and(|field| field.default.is_some()) {
+    let pattern = stream.options.timestamp_format.as_ref();
+    let sorts_by_day = pattern.is_none_or(|pattern| pattern.to_lowercase().starts_with("yyyy-mm-dd"));
+    if !is_plain || !sorts_by_day || field.is_some_and(|field| field.default.is_some()) {
         return None;
     }
     let present = options.asked_at?;
@@ -186,13 +190,14 @@ impl ColumnBound {
                 !ends.iter().all(is_comparable) || self.overlaps(least..=greatest, value)
             }
             Limit::Time { millis, reader, present } => {
-                // Counts in two units are not in the order of their times.
-                let counts = ends.map(|end| end.as_number().map(|number| number.to_f64()));
-                if !matches!(counts, [Some(least), Some(greatest)] if greatest < 10.0 * least) {
-                    return true;
-                }
+                let slack = match ends.map(|end| end.as_number().map(|number| number.to_f64())) {
+                    // Counts in two units are not in the order of their times.
+                    [Some(least), Some(greatest)] if greatest < 10.0 * least => 0,
+                    _ if ends.into_iter().all(is_dated) => TEXT_SLACK,
+                    _ => return true,
+                };
                 let [Some(first), Some(last)] = ends.map(|end| near(reader, end, *present)) else { return true };
-                self.overlaps(first..=last, *millis)
+                self.overlaps(first - slack..=last + slack, *millis)
             }
         }
     }

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 
 use brooklet_core::data::{Persist, StateError, StateReader, StateWriter};
 
-use super::part::{Extent, IntegerRange, Part};
+use super::part::{Extent, Part, TimeRange};
 use crate::disk::DiskFile;
 use crate::{compression, record};
 
@@ -23,7 +23,7 @@ const DIRECTORY_READ_BYTES: u64 = 1024;
 /// A directory's entry for a part. The bytes of its extent are those of the part's record.
 pub struct Listing {
     pub extent: Extent,
-    pub ranges: Vec<IntegerRange>,
+    pub ranges: Vec<TimeRange>,
 }
 
 /// A block while parts are added.

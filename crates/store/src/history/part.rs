@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use brooklet_core::data::{Batch, Entry, Persist, StateError, StateReader, StateWriter, Text, Timestamp};
+use brooklet_core::data::{Batch, Entry, Persist, StateError, StateReader, StateWriter, Text, Timestamp, Value};
 
 use super::columns::{Decoder, Encoder};
 
@@ -29,19 +29,19 @@ pub struct Extent {
     pub bytes: u64,
 }
 
-/// The least and the greatest value of a column that holds only integers and nulls.
+/// The bounds of a column that holds only nulls and what may be times: integers for numbers, or texts that are spelled alike.
 #[derive(Clone, Debug)]
-pub struct IntegerRange {
+pub struct TimeRange {
     pub column: Text,
-    pub least: i64,
-    pub greatest: i64,
+    pub least: Value,
+    pub greatest: Value,
 }
 
 /// A run of rows of one series, by columns and not yet compressed.
 #[derive(Debug)]
 pub struct Part {
     pub extent: Extent,
-    pub ranges: Vec<IntegerRange>,
+    pub ranges: Vec<TimeRange>,
     pub columns: Vec<u8>,
 }
 
@@ -129,7 +129,7 @@ impl Persist for Extent {
     }
 }
 
-impl Persist for IntegerRange {
+impl Persist for TimeRange {
     fn save(&self, into: &mut StateWriter) {
         into.put(&self.column);
         into.put(&self.least);

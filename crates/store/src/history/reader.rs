@@ -7,11 +7,11 @@ use std::collections::VecDeque;
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
-use brooklet_core::data::{BATCH_ROWS, Batch, Text, Timestamp};
+use brooklet_core::data::{BATCH_ROWS, Batch, Text, Timestamp, Value};
 
 use super::block::SegmentScan;
 use super::columns::Decoder;
-use super::part::{Extent, IntegerRange, Part};
+use super::part::{Extent, Part, TimeRange};
 use super::recorder::Position;
 use super::{Shared, Snapshot};
 
@@ -43,7 +43,7 @@ pub struct Progress {
 }
 
 /// Says whether rows whose column lies in a range may be wanted.
-type RangeTest = Box<dyn Fn(RangeInclusive<i64>) -> bool + Send>;
+type RangeTest = Box<dyn Fn(RangeInclusive<&Value>) -> bool + Send>;
 
 /// Gives batches of about 256 rows, in the order in which they were recorded. `next` blocks.
 pub struct HistoryReader {
@@ -110,9 +110,9 @@ impl HistoryReader {
         }
     }
 
-    /// Passes over each run of rows in which `column` holds only integers and nulls, and `may_match` refuses their
-    /// range. This finds a time that is in the rows themselves. The rows that are given still have to be filtered.
-    pub fn skip_unless(&mut self, column: Text, may_match: impl Fn(RangeInclusive<i64>) -> bool + Send + 'static) {
+    /// Passes over each run of rows in which `column` holds only nulls and times, as numbers or as text, and `may_match`
+    /// refuses their range. This finds a time that is in the rows themselves. The rows that are given still have to be filtered.
+    pub fn skip_unless(&mut self, column: Text, may_match: impl Fn(RangeInclusive<&Value>) -> bool + Send + 'static) {
         self.range_tests.push((column, Box::new(may_match)));
     }
 
@@ -126,10 +126,10 @@ impl HistoryReader {
         self.progress
     }
 
-    fn is_wanted(&self, extent: &Extent, ranges: &[IntegerRange]) -> bool {
-        let may_match = |range: &IntegerRange| {
+    fn is_wanted(&self, extent: &Extent, ranges: &[TimeRange]) -> bool {
+        let may_match = |range: &TimeRange| {
             let mut tests = self.range_tests.iter().filter(|(column, _)| *column == range.column);
-            tests.all(|(_, may_match)| may_match(range.least..=range.greatest))
+            tests.all(|(_, may_match)| may_match(&range.least..=&range.greatest))
         };
         extent.overlaps(&self.times) && extent.position < self.before && ranges.iter().all(may_match)
     }

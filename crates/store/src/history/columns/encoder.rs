@@ -8,8 +8,9 @@ use brooklet_core::data::{
 };
 use foldhash::HashMap;
 
+use super::dates::Dates;
 use super::{Layout, POWERS_OF_TEN, fixed, head, tag};
-use crate::history::part::{Extent, IntegerRange, Part};
+use crate::history::part::{Extent, Part, TimeRange};
 
 /// A part ends at either of these. Larger ones compress little better, and a query must expand all of one.
 const PART_ROWS: usize = 8192;
@@ -21,6 +22,8 @@ const VALUE_BYTES: usize = 3;
 const COLUMN_BYTES: usize = 200;
 /// Smaller integers are not times, in any unit, so their range is not worth keeping.
 const MIN_TIME_LIKE: i64 = 100_000_000;
+/// Up to this, a float is rounded to an integer without passing another.
+const MAX_EXACT_FLOAT: f64 = (1_u64 << 53) as f64;
 const MAX_RANGES: usize = 8;
 
 /// The rows of one part, while more are added.
@@ -43,6 +46,9 @@ struct ColumnWriter {
     last_integer: i64,
     /// The least and the greatest integer.
     integers: Option<(i64, i64)>,
+    /// The same for floats.
+    floats: Option<(f64, f64)>,
+    dates: Dates,
     last_digits: i64,
     decimal_places: usize,
     /// The tag of the last text, and where that is in `data`.
@@ -107,20 +113,19 @@ impl Encoder {
         let (first, last) = self.columns[fixed::TIME].integers.unwrap_or_default();
         let rows = self.rows();
         let extent = Extent { series, position, end: position + rows, rows, first, last, bytes: columns.len() as u64 };
-        Part { extent, ranges: self.integer_ranges(), columns }
+        Part { extent, ranges: self.time_ranges(), columns }
     }
 
     /// The ranges of the rows' own columns that hold nothing but nulls and what may be times.
-    fn integer_ranges(&self) -> Vec<IntegerRange> {
+    fn time_ranges(&self) -> Vec<TimeRange> {
         let members = self.member_columns.iter().filter(|((parent, _), _)| *parent == fixed::ROW);
         let members = members.map(|((_, member), &column)| (&member.name, &self.columns[column]));
         let time_like = members.clone().filter_map(|(name, column)| {
-            let (least, greatest) = column.integers.filter(|(_, greatest)| *greatest >= MIN_TIME_LIKE)?;
-            let has_only_integers = column.tags.iter().all(|it| matches!(*it, tag::NULL | tag::INT | tag::WHOLE));
-            has_only_integers.then(|| IntegerRange { column: name.clone(), least, greatest })
+            let [least, greatest] = column.number_range().or_else(|| column.text_range())?;
+            Some(TimeRange { column: name.clone(), least, greatest })
         });
         // A name in a query may also find a column that differs from it in case.
-        let is_unambiguous = |range: &IntegerRange| {
+        let is_unambiguous = |range: &TimeRange| {
             members.clone().filter(|(name, _)| name.eq_ignore_ascii_case(&range.column)).count() == 1
         };
         time_like.take(MAX_RANGES).filter(is_unambiguous).collect()
@@ -202,6 +207,7 @@ impl Encoder {
         put_varint(&mut writer.data, text.len() as u64);
         let start = writer.data.len();
         writer.data.extend_from_slice(text);
+        writer.dates.note(&writer.data, start..writer.data.len());
         writer.last_text = Some((text_tag, start..writer.data.len()));
         self.bytes += text.len();
     }
@@ -248,6 +254,25 @@ impl Encoder {
 }
 
 impl ColumnWriter {
+    /// Integers between which all its values lie, if those are numbers that may be times.
+    fn number_range(&self) -> Option<[Value; 2]> {
+        let is_exact = |float: f64| float.abs() < MAX_EXACT_FLOAT;
+        if self.floats.is_some_and(|(least, greatest)| !is_exact(least) || !is_exact(greatest)) {
+            return None;
+        }
+        let floats = self.floats.map(|(least, greatest)| (least.floor() as i64, greatest.ceil() as i64));
+        let ranges = self.integers.into_iter().chain(floats);
+        let least = ranges.clone().map(|(least, _)| least).min()?;
+        let greatest = ranges.map(|(_, greatest)| greatest).max().filter(|greatest| *greatest >= MIN_TIME_LIKE)?;
+        let is_number = |it: &u8| matches!(*it, tag::NULL | tag::INT | tag::WHOLE | tag::FLOAT | tag::DECIMAL..);
+        self.tags.iter().all(is_number).then_some([Value::Int(least), Value::Int(greatest)])
+    }
+
+    fn text_range(&self) -> Option<[Value; 2]> {
+        let is_text = |it: &u8| matches!(*it, tag::NULL | tag::TEXT | tag::REPEATED);
+        self.dates.range(&self.data).filter(|_| self.tags.iter().all(is_text))
+    }
+
     #[inline]
     fn put_integer(&mut self, integer: i64) {
         put_difference(&mut self.data, &mut self.last_integer, integer);
@@ -258,6 +283,8 @@ impl ColumnWriter {
     /// A column's decimal places only grow, so that 21.5 and 21.25 are neighbours.
     #[inline]
     fn put_float(&mut self, float: f64) {
+        let (least, greatest) = self.floats.unwrap_or((float, float));
+        self.floats = Some((least.min(float), greatest.max(float)));
         for (places, power) in POWERS_OF_TEN.into_iter().enumerate().skip(self.decimal_places) {
             let digits = (float * power + 0.5_f64.copysign(float)) as i64;
             if (digits as f64 / power).to_bits() == float.to_bits() {

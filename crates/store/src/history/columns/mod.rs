@@ -6,6 +6,7 @@
 //! Invariant: these bytes are part of the data format. Every value comes back with its exact type and bits, and
 //! damaged bytes give an error, never a panic.
 
+mod dates;
 mod decoder;
 mod encoder;
 
