@@ -3,7 +3,7 @@
 import { get } from "./api.js";
 import { address, bar, field, fill, hint, html, keepFresh, link, svg } from "./dom.js";
 import { statusText, toneOf } from "./health.js";
-import { place } from "./layout.js";
+import { partsOf, place } from "./layout.js";
 import { remember } from "./location.js";
 import { whole } from "./units.js";
 import { counted, perSecond } from "./values.js";
@@ -15,7 +15,9 @@ import { counted, perSecond } from "./values.js";
  * @typedef {{x: number, y: number, width: number, height: number}} Frame
  */
 
-const GAP = 60;
+const GAP = 66;
+/** How much of the gap between two columns an edge takes to change its row. */
+const BEND = 26;
 const ROW_GAP = 18;
 const MARGIN = 6;
 const PADDING = { x: 13, y: 9 };
@@ -36,15 +38,17 @@ export function flowPage(parameters, leaving) {
     const query = new URLSearchParams({ rules: filter.value });
     /** @type {{nodes: Box[], edges: Edge[], omittedRules: number}} */
     const { nodes, edges, omittedRules } = await get(`overview/flow?${query}`, signal);
-    fill(
-      drawing,
-      nodes.length > 0 ? draw(nodes, edges) : hint("No rules here. ", link("See the overview.", "#/overview")),
-    );
+    const parts = partsOf(nodes, edges).sort((left, right) => Number(isTroubled(right)) - Number(isTroubled(left)));
+    const drawings = parts.map((part) => draw(part, edges.filter(({ from }) => part.some(({ id }) => id === from))));
+    fill(drawing, ...drawings, parts.length === 0 && hint("No rules here. ", link("See the overview.", "#/overview")));
     fill(remark, omittedRules > 0 && hint(`${counted(omittedRules, "more rule")} not drawn; narrow them by id.`));
   });
   const key = hint("Into a rule go rows a second. Out of it go the messages a second that their receiver has taken.");
   return [bar(html("h1", {}, "Flow"), field("Find", filter)), problem, remark, drawing, key];
 }
+
+/** @param {Box[]} boxes */
+const isTroubled = (boxes) => boxes.some(({ health = "well" }) => health !== "well");
 
 /**
  * @param {Box[]} boxes
@@ -53,16 +57,42 @@ export function flowPage(parameters, leaving) {
 function draw(boxes, edges) {
   const frames = framesOf(boxes, edges);
   const all = [...frames.values()];
-  const width = Math.max(...all.map((frame) => frame.x + frame.width)) + MARGIN + GAP / 4;
+  const width = Math.max(...all.map((frame) => frame.x + frame.width)) + MARGIN + BEND / 2;
   const height = Math.max(...all.map((frame) => frame.y + frame.height)) + ROW_GAP;
-  const kinds = new Map(boxes.map((box) => [box.id, box.kind]));
+  const inputs = Map.groupBy(edges, ({ to }) => to);
+  const rules = new Set(boxes.filter(({ kind }) => kind === "rule").map(({ id }) => id));
+  const labels = new Labels();
   const lines = edges.map((edge) => {
     const from = frames.get(edge.from);
     const to = frames.get(edge.to);
-    return from && to && line(from, to, edge.rate, kinds.get(edge.to) === "rule");
+    if (!from || !to) return null;
+    const course = courseOf(from, to, inputs.get(edge.to)?.length !== 1);
+    const style = `edge ${edge.rate === null ? "uncounted" : edge.rate > 0 ? "busy" : "idle"}`;
+    const text = edge.rate === null ? (rules.has(edge.to) ? "join" : "some") : perSecond(edge.rate);
+    labels.add(text, course.label, `${style} ${edge.rate === null ? "" : "current"}`);
+    const tip = svg("path", { class: "tip", d: `M${to.x - 7},${to.y + to.height / 2 - 4} l7,4 l-7,4 z` });
+    return svg("g", { class: style }, svg("path", { d: course.path }), tip);
   });
   const drawn = boxes.map((box, index) => all[index] && framed(box, all[index]));
-  return svg("svg", { width, height }, ...lines, ...drawn);
+  return svg("svg", { width, height }, ...lines, labels.element, ...drawn);
+}
+
+/** The labels of the edges. Of those that want one place, each goes a line below the last. */
+class Labels {
+  element = svg("g", { class: "labels" });
+  /** @type {Set<string>} */
+  #taken = new Set();
+
+  /**
+   * @param {string} text
+   * @param {{x: number, y: number}} point
+   * @param {string} style
+   */
+  add(text, { x, y }, style) {
+    while (this.#taken.has(`${x} ${y}`)) y += LINE_HEIGHT;
+    this.#taken.add(`${x} ${y}`);
+    this.element.append(svg("text", { x, y, class: style }, text));
+  }
 }
 
 /**
@@ -129,33 +159,25 @@ function detailOf({ kind, detail, rows, backlog, health }) {
 }
 
 /**
+ * An edge's path, and a place for its label on the stretch that it has to itself.
  * @param {Frame} from
  * @param {Frame} to
- * @param {number | null} rate
- * @param {boolean} feedsRule
+ * @param {boolean} isMerging whether other edges end at the same box
  */
-function line(from, to, rate, feedsRule) {
+function courseOf(from, to, isMerging) {
   const start = { x: from.x + from.width, y: from.y + from.height / 2 };
   const end = { x: to.x, y: to.y + to.height / 2 };
-  const bend = end.x - GAP * 0.7;
-  const below = Math.max(from.y + from.height, to.y + to.height) + ROW_GAP / 2;
-  const isForward = end.x > start.x;
-  const course = isForward
-    ? `H${end.x - GAP} C${bend},${start.y} ${end.x - GAP},${end.y} ${end.x - 8},${end.y}`
-    : `h12 V${below} H${end.x - 12} V${end.y} H${end.x}`;
-  // Edges that meet at one box have their labels at their other ends.
-  const near = start.y === end.y || feedsRule ? end : start;
-  const label = isForward
-    ? { x: end.x - GAP / 2, y: (rate === null ? (start.y + end.y) / 2 + 10 : start.y < end.y ? end.y : near.y) - 7 }
-    : { x: (start.x + end.x) / 2, y: below + 4 };
-  const text = rate === null ? (feedsRule ? "join" : "some") : perSecond(rate);
-  return svg(
-    "g",
-    { class: `edge ${rate === null ? "uncounted" : rate > 0 ? "busy" : "idle"}` },
-    svg("path", { d: `M${start.x},${start.y} ${course}` }),
-    svg("path", { class: "tip", d: `M${end.x - 8},${end.y - 4} l8,4 l-8,4 z` }),
-    svg("text", { ...label, class: rate === null ? "" : "current" }, text),
-  );
+  if (end.x < start.x) {
+    const below = Math.max(from.y + from.height, to.y + to.height) + ROW_GAP / 2;
+    const path = `M${start.x},${start.y} h12 V${below} H${end.x - 12} V${end.y} H${end.x}`;
+    return { path, label: { x: (start.x + end.x) / 2, y: below + 4 } };
+  }
+  const bendStart = isMerging ? end.x - BEND - 7 : end.x - GAP;
+  const middle = bendStart + BEND / 2;
+  const path = `M${start.x},${start.y} H${bendStart} C${middle},${start.y} ${middle},${end.y} ${bendStart + BEND},${end.y} H${end.x}`;
+  const shift = start.y === end.y ? 0 : BEND / 3;
+  const label = isMerging ? { x: end.x - GAP / 2 - BEND / 3, y: start.y - 7 } : { x: end.x - GAP / 2 + shift, y: end.y - 7 };
+  return { path, label };
 }
 
 /**

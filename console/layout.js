@@ -76,3 +76,22 @@ function sorted(ids, links) {
   [...ids.filter((id) => !fed.has(id)), ...ids].forEach(visit);
   return { order: [...done].reverse(), feeders: (/** @type {string} */ id) => feeders.get(id) ?? [] };
 }
+
+/**
+ * The groups of nodes that have nothing to do with each other.
+ * @template {{id: string}} Item
+ * @param {Item[]} nodes
+ * @param {Link[]} links
+ * @returns {Item[][]}
+ */
+export function partsOf(nodes, links) {
+  const groups = new Map(nodes.map(({ id }) => [id, [id]]));
+  for (const { from, to } of links) {
+    const kept = groups.get(from);
+    const merged = groups.get(to);
+    if (!kept || !merged || kept === merged) continue;
+    kept.push(...merged);
+    merged.forEach((id) => groups.set(id, kept));
+  }
+  return [...Map.groupBy(nodes, ({ id }) => groups.get(id)).values()];
+}

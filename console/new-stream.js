@@ -122,7 +122,7 @@ class StreamForm {
     const fields = this.#sources.find(({ name }) => name === this.#type.value)?.source ?? [];
     this.#properties = new PropertyForm(fields, values, []);
     this.#settings.replaceChildren(
-      ...(fields.length > 0 ? [html("h2", {}, "Settings"), this.#properties.element] : []),
+      ...(fields.length > 0 ? [this.#properties.element] : []),
     );
   }
 

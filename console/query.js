@@ -16,6 +16,7 @@ const DRAFT_KEY = "brooklet-sql";
 export function queryPage(parameters, leaving) {
   const view = new QueryView(leaving, parameters.get("since"));
   const isEventTime = html("input", { type: "checkbox" });
+  /** @type {() => Promise<void>} */
   const run = async () => {
     if (isQuery(input.value)) return view.run(input.value, isEventTime.checked ? { isEventTime: true } : {});
     await runStatements(input.value, view);

@@ -35,7 +35,7 @@ const REFRESH_MS = 2000;
  * @returns {import("./rule.js").Tab}
  */
 export function errorsTab(context) {
-  const recent = html("div");
+  const recent = html("div", { className: "cards" });
   const setAside = new SetAsideList(context, (errors) => fill(recent, ...recentErrors(errors)));
   return {
     nodes: [
@@ -66,7 +66,7 @@ const because = (reason) => html("span", { className: "reason" }, ...prose(reaso
 
 /** One page of what a rule has set aside, with the commands for it. */
 class SetAsideList {
-  element = html("div");
+  element = html("div", { className: "cards" });
   notice = new Notice();
   #context;
   #onRefresh;

@@ -28,11 +28,11 @@ export function statusTab({ path, leaving }) {
     /** @type {{time: number, sources: Rates[], sinks: Rates[]}} */
     const { time, sources, sinks } = await get(`${path}/throughput`, signal);
     const nodes = [...named(sources, "in from"), ...named(sinks, "sent to")];
+    const start = Math.min(time - MIN_PERIOD_MS, ...nodes.map(({ points }) => points[0]?.time ?? time));
     const series = nodes.map(({ name, points }) => ({
       name,
-      points: points.map((point) => ({ time: point.time, value: point.rate })),
+      points: [{ time: start, rate: 0 }, ...points].map((point) => ({ time: point.time, value: point.rate })),
     }));
-    const start = Math.min(time - MIN_PERIOD_MS, ...nodes.map(({ points }) => points[0]?.time ?? time));
     plot.show(series, { low: start, high: time });
     fill(
       rates,

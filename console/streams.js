@@ -11,7 +11,7 @@ import { whole } from "./units.js";
 
 /** @typedef {import("./completion.js").Relation} Relation */
 
-const MAX_RULES_SHOWN = 4;
+const MAX_RULES_SHOWN = 3;
 const REFRESH_MS = 2000;
 
 /** @type {import("./main.js").Page} */
@@ -34,7 +34,7 @@ export function streamsPage(parameters, leaving) {
   const columns = [
     { title: "Stream", order: (it) => it.name, cell: nameWithStatement, className: "title" },
     { title: "Type", order: typeOf, cell: typeOf, className: "word" },
-    { title: "Read by", order: (it) => it.rules.length, cell: readers },
+    { title: "Rules", order: (it) => it.rules.length, cell: (it) => whole(it.rules.length), className: "number" },
     { title: "", cell: (it) => commands(it, drop) },
   ];
   const list = new List(parameters, {
@@ -52,17 +52,17 @@ export function streamsPage(parameters, leaving) {
 const typeOf = ({ kind, connector }) => (kind === "view" ? kind : connector);
 
 /** @param {Relation} relation */
-function nameWithStatement({ name, sql, file }) {
+function nameWithStatement({ name, sql, file, rules }) {
   const owner = file && html("span", { className: "faint" }, ` from ${file}`);
   const statement = html("p", { className: "code hint" }, ...highlighted(sql.trim()));
-  return html("div", {}, html("strong", { className: "name" }, name), owner, statement);
+  return html("div", {}, html("strong", { className: "name" }, name), owner, statement, readers(rules));
 }
 
-/** @param {Relation} relation */
-function readers({ rules }) {
+/** @param {string[]} rules */
+function readers(rules) {
   const others = rules.length - MAX_RULES_SHOWN;
   const links = rules.slice(0, MAX_RULES_SHOWN).map(ruleLink);
-  return links.length > 0 && html("div", { className: "words" }, ...links, others > 0 && `and ${whole(others)} more`);
+  return links.length > 0 && html("div", { className: "words hint" }, "Read by", ...links, others > 0 && `and ${whole(others)} more`);
 }
 
 /**

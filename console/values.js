@@ -54,27 +54,3 @@ export function timeOf(milliseconds) {
   const time = new Date(milliseconds);
   return time.toDateString() === new Date().toDateString() ? time.toLocaleTimeString() : time.toLocaleString();
 }
-
-/** How fast a counter has grown over its last few readings. */
-export class Rate {
-  /** @type {{time: number, count: number}[]} */
-  #readings = [];
-
-  /** @param {number} span how many intervals between readings to average over */
-  constructor(span) {
-    this.span = span;
-  }
-
-  /**
-   * @param {number} count
-   * @returns {number | undefined} nothing at the first reading
-   */
-  read(count) {
-    const time = performance.now();
-    // A restart sets the counter back.
-    this.#readings = this.#readings.filter((reading) => reading.count <= count).slice(-this.span);
-    const oldest = this.#readings[0];
-    this.#readings.push({ time, count });
-    return oldest && (1000 * (count - oldest.count)) / (time - oldest.time);
-  }
-}
