@@ -39,7 +39,12 @@ export function flowPage(parameters, leaving) {
     /** @type {{nodes: Box[], edges: Edge[], omittedRules: number}} */
     const { nodes, edges, omittedRules } = await get(`overview/flow?${query}`, signal);
     const parts = partsOf(nodes, edges).sort((left, right) => Number(isTroubled(right)) - Number(isTroubled(left)));
-    const drawings = parts.map((part) => draw(part, edges.filter(({ from }) => part.some(({ id }) => id === from))));
+    const drawings = parts.map((part) =>
+      draw(
+        part,
+        edges.filter(({ from }) => part.some(({ id }) => id === from)),
+      ),
+    );
     fill(drawing, ...drawings, parts.length === 0 && hint("No rules here. ", link("See the overview.", "#/overview")));
     fill(remark, omittedRules > 0 && hint(`${counted(omittedRules, "more rule")} not drawn; narrow them by id.`));
   });
@@ -73,7 +78,13 @@ function draw(boxes, edges) {
     const tip = svg("path", { class: "tip", d: `M${to.x - 7},${to.y + to.height / 2 - 4} l7,4 l-7,4 z` });
     return svg("g", { class: style }, svg("path", { d: course.path }), tip);
   });
-  const drawn = boxes.map((box, index) => all[index] && framed(box, all[index]));
+  const troubled = new Set(boxes.filter((box) => isTroubled([box])).map(({ id }) => id));
+  // A backlog behind a rule that is well is only what is on its way.
+  const isStuck = (/** @type {Box} */ box) =>
+    box.backlog > 0 && inputs.get(box.id)?.some(({ from }) => troubled.has(from));
+  const toneFor = (/** @type {Box} */ box) =>
+    troubled.has(box.id) ? toneOf(String(box.health)) : isStuck(box) ? "warning" : "";
+  const drawn = boxes.map((box, index) => all[index] && framed(box, all[index], toneFor(box)));
   return svg("svg", { width, height }, ...lines, labels.element, ...drawn);
 }
 
@@ -176,18 +187,21 @@ function courseOf(from, to, isMerging) {
   const middle = bendStart + BEND / 2;
   const path = `M${start.x},${start.y} H${bendStart} C${middle},${start.y} ${middle},${end.y} ${bendStart + BEND},${end.y} H${end.x}`;
   const shift = start.y === end.y ? 0 : BEND / 3;
-  const label = isMerging ? { x: end.x - GAP / 2 - BEND / 3, y: start.y - 7 } : { x: end.x - GAP / 2 + shift, y: end.y - 7 };
+  const label = isMerging
+    ? { x: end.x - GAP / 2 - BEND / 3, y: start.y - 7 }
+    : { x: end.x - GAP / 2 + shift, y: end.y - 7 };
   return { path, label };
 }
 
 /**
  * @param {Box} box
  * @param {Frame} frame
+ * @param {string} tone
  */
-function framed(box, { x, y, width, height }) {
-  const { kind, label, detail, backlog, health } = box;
+function framed(box, { x, y, width, height }, tone) {
+  const { kind, label, detail } = box;
   const { title, place } = linesOf(box);
-  const tone = health ? (health === "well" ? "" : toneOf(health)) : backlog > 0 ? "warning" : "";
+
   const isHalted = kind === "rule" && detail !== "running";
   const href = new Map([
     ["rule", address("rules", { id: label })],

@@ -35,9 +35,21 @@ export function newStreamPage(parameters, leaving) {
     const paths = ["overview/connectors", "topics", "overview/relations"];
     const [connectors, { topics }, relations] = await Promise.all(paths.map((path) => get(path, leaving)));
     const taken = relations.map((/** @type {{name: string}} */ relation) => relation.name);
+    if (await isDefaultBroker(parameters.get("server"), topics)) parameters.delete("server");
     content.append(new StreamForm(parameters, { connectors, topics, taken, leaving }).element);
   });
   return [heading, notice.element, content];
+}
+
+/**
+ * A stream on the gateway's own broker must not name it, or it would not follow when that changes.
+ * @param {string | null} server
+ * @param {Traffic[]} topics
+ */
+async function isDefaultBroker(server, topics) {
+  if (!server || topics.some((topic) => topic.kind === "mqtt" && topic.server !== server)) return false;
+  const hasBuiltIn = await get("broker").then(Boolean, () => false);
+  return !hasBuiltIn;
 }
 
 class StreamForm {
@@ -121,9 +133,7 @@ class StreamForm {
   #showSettings(values) {
     const fields = this.#sources.find(({ name }) => name === this.#type.value)?.source ?? [];
     this.#properties = new PropertyForm(fields, values, []);
-    this.#settings.replaceChildren(
-      ...(fields.length > 0 ? [this.#properties.element] : []),
-    );
+    this.#settings.replaceChildren(...(fields.length > 0 ? [this.#properties.element] : []));
   }
 
   #sample() {

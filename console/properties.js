@@ -39,7 +39,12 @@ export class PropertyForm {
     const others = this.#properties.filter((property) => !inView.includes(property));
     const grid = (/** @type {Property[]} */ properties) =>
       html("div", { className: "fields" }, ...properties.map((property) => property.element));
-    this.#more = html("details", {}, html("summary", {}, `${inView.length > 0 ? "More settings" : "Settings"} (${others.length})`), grid(others));
+    this.#more = html(
+      "details",
+      {},
+      html("summary", {}, `${inView.length > 0 ? "More settings" : "Settings"} (${others.length})`),
+      grid(others),
+    );
     fill(this.element, grid(inView), others.length > 0 && this.#more);
   }
 

@@ -20,8 +20,11 @@ export class Checker {
   #options;
 
   /**
-   * @param {{isNew: boolean, text: () => string | undefined, showFault: (fault: Fault | null) => void}} options
-   *   `text` gives nothing while there is too little to check
+   * @param {object} options
+   * @param {boolean} options.isNew
+   * @param {() => string | undefined} options.text gives nothing while there is too little to check
+   * @param {(fault: Fault | null) => void} options.showFault
+   * @param {(fault: Fault) => boolean} options.isPremature whether a fault is in a part that the user has yet to reach
    */
   constructor(options) {
     this.#options = options;
@@ -59,14 +62,17 @@ export class Checker {
   /** @param {Verdict | undefined} verdict */
   show(verdict) {
     this.#verdict.ariaBusy = null;
-    this.#options.showFault(verdict?.fault ?? null);
+    const isPremature = verdict?.fault && this.#options.isPremature(verdict.fault);
+    this.#options.showFault(isPremature ? null : (verdict?.fault ?? null));
+    if (isPremature) return fill(this.#verdict, hint("The query is sound. Under Actions, say where its results go."));
     if (!verdict) return fill(this.#verdict);
     const { fault, warnings, stateLoss } = verdict;
     if (fault) return fill(this.#verdict, callout("bad", ...sentence(fault.message)));
-    const sound = this.#options.isNew ? "The rule is sound." : "The rule is sound, and keeps all its state.";
+    const { isNew } = this.#options;
+    const sound = isNew ? "The rule is sound." : "The rule is sound, and keeps all its state.";
     fill(
       this.#verdict,
-      stateLoss ? callout("warning", html("strong", {}, ...sentence(stateLoss))) : callout("good", sound),
+      stateLoss && !isNew ? callout("warning", html("strong", {}, ...sentence(stateLoss))) : callout("good", sound),
       ...warnings.map((warning) => callout("warning", ...sentence(warning))),
     );
   }

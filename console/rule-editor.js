@@ -63,10 +63,19 @@ async function storedRule(id, leaving) {
   return { id, text, file };
 }
 
+/** @param {string} id */
+async function faultOfNewId(id) {
+  if (id === "") return "Give the rule an id.";
+  /** @type {{id: string}[]} */
+  const rules = await get("rules");
+  return rules.some((rule) => rule.id === id) && `There is a rule ${id} already. Choose another id, or edit that one.`;
+}
+
 class Editor {
   #notice = new Notice();
   #fileText = html("pre", { className: "code block", tabIndex: 0 });
   #backtest = new Backtest(() => this.#soundRule());
+  #hasReachedActions = false;
   #subject;
   #trial;
   #form;
@@ -89,11 +98,13 @@ class Editor {
     this.#checker = new Checker({
       isNew,
       text: () => this.#textToCheck(),
-      showFault: (it) => this.#form.showFault(it),
+      showFault: (fault) => this.#form.showFault(fault),
+      isPremature: ({ path }) => path[0] === "actions" && isNew && !this.#hasReachedActions,
     });
 
     // A property is checked only once it is complete, since the server learns each password that it is sent.
     this.#form.element.onchange = (event) => {
+      this.#hasReachedActions ||= event.target instanceof Element && event.target.closest(".action") !== null;
       if (!this.#isInQuery(event)) this.#checker.checkSoon();
       if (event.target === this.#form.element) this.#edited();
     };
@@ -203,6 +214,7 @@ class Editor {
 
   /** Checks the rule, and leads to its fault if it has one. */
   async #soundVerdict() {
+    this.#hasReachedActions = true;
     const verdict = await this.#checker.check();
     if (verdict && !verdict.fault) return verdict;
     this.#focusFault();
@@ -221,9 +233,10 @@ class Editor {
 
   async #save() {
     const id = this.#id();
-    if (id === "") {
+    const idFault = this.#subject.id === null && (await faultOfNewId(id));
+    if (idFault) {
       this.#checker.stop();
-      this.#checker.show({ fault: { message: "Give the rule an id.", path: ["id"] }, warnings: [], stateLoss: null });
+      this.#checker.show({ fault: { message: idFault, path: ["id"] }, warnings: [], stateLoss: null });
       return this.#focusFault();
     }
     const body = new Blob([this.#form.text()]);

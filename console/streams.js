@@ -62,7 +62,10 @@ function nameWithStatement({ name, sql, file, rules }) {
 function readers(rules) {
   const others = rules.length - MAX_RULES_SHOWN;
   const links = rules.slice(0, MAX_RULES_SHOWN).map(ruleLink);
-  return links.length > 0 && html("div", { className: "words hint" }, "Read by", ...links, others > 0 && `and ${whole(others)} more`);
+  return (
+    links.length > 0 &&
+    html("div", { className: "words hint" }, "Read by", ...links, others > 0 && `and ${whole(others)} more`)
+  );
 }
 
 /**

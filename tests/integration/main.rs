@@ -6,6 +6,7 @@ mod broker_clients;
 mod browser;
 mod client;
 mod console;
+mod console_editor;
 mod console_tables;
 mod console_watch;
 mod dictionaries;

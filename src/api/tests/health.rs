@@ -186,6 +186,16 @@ async fn a_rule_is_failing_for_a_minute_after_a_failed_row() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_mended_rule_is_well_at_once() {
+    let gateway = gateway_within(Limits::default()).await;
+    gateway.rule("r", "SELECT * FROM s WHERE n > 1", mqtt("out"), json!({})).await;
+    gateway.publish("in", [json!({"n": "many"})]).await;
+    pass(SECOND).await;
+    gateway.ok("PUT /rules/r", json!({"sql": "SELECT * FROM s", "actions": [mqtt("out")]})).await;
+    assert_eq!(gateway.troubles().await, "well: ");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_rule_that_an_error_has_stopped_is_failing() {
     let gateway = gateway_within(Limits { state_bytes: 1024, ..Limits::default() }).await;
     gateway.rule("r", "SELECT * FROM s GROUP BY COUNTWINDOW(1000)", mqtt("out"), json!({})).await;

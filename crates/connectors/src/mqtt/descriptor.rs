@@ -30,7 +30,7 @@ pub const MQTT: Descriptor = Descriptor {
 };
 
 const OF_CONNECTION: &[Property] = &[
-    Property::new("server", Text, "The broker's address"),
+    Property::new("server", Text, "The broker's address. Without one, the gateway's own broker"),
     Property::new("protocolVersion", Text, "The version of MQTT to speak").with_default("3.1.1"),
     Property::new("clientid", Text, "The client's id, which is otherwise random"),
     Property::new("username", Text, "The name to log in with"),

@@ -130,7 +130,9 @@ impl Observation<'_> {
         let FailedRow { time, stage, error } = self.latest_error.as_ref()?;
         let is_loss = self.counts.last_loss.as_ref().is_some_and(|loss| loss.time == *time);
         let is_outage = error.cause() == FaultCause::Outage && error.stage().is_none();
-        (self.is_within(FAILING_MILLIS, *time) && !is_loss && !is_outage).then(|| {
+        // A row that failed before an edit says nothing of the rule as it is now.
+        let is_recent = *time >= self.started && self.is_within(FAILING_MILLIS, *time);
+        (is_recent && !is_loss && !is_outage).then(|| {
             let reason = format!("a row failed in {stage} {} ago: {error}", self.age(*time));
             trouble(HealthState::Failing, TroubleKind::RowsFail, reason)
         })
