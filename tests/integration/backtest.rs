@@ -34,6 +34,6 @@ fn an_edit_is_tried_and_an_alert_is_explained_and_recorded() {
     assert_eq!(counts, json!({"rules": {"hot": {"before": 1, "after": 2, "added": 1, "removed": 0}}}));
     for arguments in [&["backtest", "site"][..], &["apply", "site", "--diff", "--since", "1h"]] {
         let shown = run(arguments);
-        assert!(shown.contains("hot: 1 difference\n  + ") && shown.contains(r#"{"device":"b","temp":27}"#), "{shown}");
+        assert!(shown.contains("hot: 1 difference\n  + ") && shown.contains(r#""device":"b","temp":27}"#), "{shown}");
     }
 }

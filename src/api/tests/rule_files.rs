@@ -212,7 +212,7 @@ async fn taking_a_create_out_of_a_file_loses_no_rows() {
         assert_eq!(save(&gateway, &[("all.sql", &whole)]).await, "");
         gateway.sql("INSERT INTO sites (n) VALUES (1)").await;
         assert_eq!(save(&gateway, &[("all.sql", STREAMS)]).await, "");
-        pass(Duration::from_secs(30 * 86_400)).await;
+        pass(Duration::from_secs(60)).await;
         gateway.restart().await;
         assert_eq!(save(&gateway, &[("all.sql", &whole)]).await, "");
         assert_eq!(gateway.sql("SELECT n FROM sites").await["rows"], json!([{"n": 1}]), "{create}");

@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 
-use brooklet_codec::{RowEncoder, SinkEncoding};
 use brooklet_connector::QUEUE;
-use brooklet_core::data::{Batch, Envelope, Meta, Row, Text, Timestamp};
-use brooklet_core::topic::TopicFilter;
+use brooklet_core::data::{Batch, Envelope, Row, Text, Timestamp};
 use brooklet_plan::{Graph, Pipeline, PlanOptions, Relation, RelationKind, plan_graph, plan_rule, plan_select};
 use brooklet_sql::Select;
 
+use super::channel::{Channel, Output};
 use super::definitions::Definitions;
+use super::recorded_stream::RecordedStream;
 use crate::error::{EngineError, Result};
 use crate::rule::{Prepared, RuleDefinition, RuleOptions, prepare};
-use crate::{Dependencies, Engine, SinkKind, SinkPlan, SourceKind};
+use crate::{Dependencies, SourceKind};
 
 /// A rule that can be played over history.
 pub struct Blueprint {
@@ -35,6 +35,8 @@ pub struct Blueprint {
 pub struct Input {
     pub relation: Arc<Relation>,
     pub feed: Feed,
+    /// Its topics on the built-in broker, where other rules may publish too.
+    pub broker_topics: Option<Channel>,
 }
 
 /// Where the rows of an input come from.
@@ -44,31 +46,6 @@ pub enum Feed {
     /// Other rules.
     Inside(Channel),
     Table(Arc<[Row]>),
-}
-
-/// The part of a stream's history that an input reads.
-#[derive(Clone)]
-pub struct RecordedStream {
-    pub name: Text,
-    /// With none, it reads all rows.
-    pub topics: Vec<TopicFilter>,
-    /// False where an edit has the stream read something that history may not have, or may have decoded otherwise.
-    pub is_faithful: bool,
-}
-
-/// A way from rule to rule.
-#[derive(Clone)]
-pub enum Channel {
-    Memory(TopicFilter),
-    Queue(Text),
-}
-
-/// An action whose results other rules can read.
-pub struct Output {
-    /// Its position among the rule's actions.
-    pub action: usize,
-    pub channel: Channel,
-    encoding: SinkEncoding,
 }
 
 impl Blueprint {
@@ -87,6 +64,7 @@ impl Blueprint {
         let mut inputs = Vec::new();
         for (input, source) in plan.inputs.into_iter().zip(sources) {
             let relation = input.relation;
+            let broker_topics = Channel::on_broker(&source.kind).filter(|_| relation.kind == RelationKind::Stream);
             let feed = match source.kind {
                 _ if relation.kind == RelationKind::ScanTable => {
                     tables.push(relation.name.clone());
@@ -98,10 +76,11 @@ impl Blueprint {
                 }
                 _ => Feed::Outside(RecordedStream::standing_for(&relation, definitions.engine())),
             };
-            inputs.push(Input { relation, feed });
+            inputs.push(Input { relation, feed, broker_topics });
         }
         sinks.retain(|sink| !sink.is_dead_letter);
         let body = definition.body()?;
+        let limits = options.plan.limits;
         Ok(Self {
             id: definition.id.as_str().into(),
             definitions: definitions.clone(),
@@ -110,7 +89,7 @@ impl Blueprint {
             options,
             inputs,
             action_count: sinks.len(),
-            outputs: sinks.iter().enumerate().filter_map(|(action, sink)| Output::of(action, sink)).collect(),
+            outputs: sinks.iter().enumerate().filter_map(|(action, sink)| Output::of(action, sink, &limits)).collect(),
             dependencies,
             tables,
         })
@@ -143,142 +122,5 @@ impl Blueprint {
 
     pub fn writes_to(&self, channel: &Channel) -> bool {
         self.outputs.iter().any(|output| output.channel.overlaps(channel))
-    }
-
-    pub fn feeds(&self, reader: &Self) -> bool {
-        reader.inputs.iter().any(|input| matches!(&input.feed, Feed::Inside(channel) if self.writes_to(channel)))
-    }
-}
-
-impl RecordedStream {
-    pub fn whole(name: &Text) -> Self {
-        Self { name: name.clone(), topics: Vec::new(), is_faithful: true }
-    }
-
-    /// History goes by the names of the server's streams. A stream that is new or edited reads that of one which has
-    /// had the same messages.
-    fn standing_for(stream: &Relation, engine: &Engine) -> Self {
-        let topics_of = |it: &Relation| engine.planner().topics_read_by(it).map(|(_, topics)| topics);
-        let wanted = topics_of(stream).unwrap_or_default();
-        let catalog = engine.catalog();
-        let is_alike = |other: &&Arc<Relation>| other.kind == RelationKind::Stream && decodes_alike(other, stream);
-        let namesake = catalog.declaration(&stream.name).map(|declaration| &declaration.relation);
-        let others = catalog.relations().map(|declared| &declared.declaration.relation);
-        let others = others.filter(|other| !catalog.graph().users(&other.name).is_empty());
-        for other in namesake.into_iter().chain(others).filter(is_alike) {
-            if other.options.datasource == stream.options.datasource {
-                return Self::whole(&other.name);
-            }
-            let read = topics_of(other).unwrap_or_default();
-            if !wanted.is_empty() && wanted.iter().all(|wanted| read.iter().any(|read| read.covers(wanted))) {
-                return Self { name: other.name.clone(), topics: wanted, is_faithful: true };
-            }
-        }
-        Self { name: stream.name.clone(), topics: wanted, is_faithful: namesake.is_none() }
-    }
-
-    /// The rows that the input reads, or `None` where that is all of them.
-    pub fn narrowed(&self, rows: &Batch) -> Option<Batch> {
-        if self.topics.is_empty() {
-            return None;
-        }
-        let mut narrowed = Batch::default();
-        for event in rows.events() {
-            let topic = event.envelope.meta.and_then(|meta| meta.get("topic"));
-            let topic = topic.as_ref().and_then(|topic| topic.as_str()).unwrap_or_default();
-            if self.topics.iter().any(|filter| filter.matches(topic)) {
-                narrowed.begin_result();
-                narrowed.push(event);
-            }
-        }
-        Some(narrowed)
-    }
-}
-
-/// Whether two streams would make the same rows of one message from one place.
-fn decodes_alike(one: &Relation, other: &Relation) -> bool {
-    let [one, other] = [one, other].map(|stream| {
-        let options = &stream.options;
-        (
-            &options.source_type,
-            &options.format,
-            &options.delimiter,
-            &options.schema_id,
-            &options.conf_key,
-            &options.extra,
-        )
-    });
-    one == other
-}
-
-impl Channel {
-    pub fn overlaps(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Self::Memory(one), Self::Memory(other)) => one.overlaps(other),
-            (Self::Queue(one), Self::Queue(other)) => one == other,
-            _ => false,
-        }
-    }
-
-    /// Whether a reader of this channel gets `message`.
-    pub fn carries(&self, message: &Message) -> bool {
-        match (self, &*message.origin) {
-            (Self::Memory(filter), Meta::Memory { topic }) => filter.matches(topic),
-            (Self::Queue(name), Meta::Queue { queue, .. }) => name == queue,
-            _ => false,
-        }
-    }
-}
-
-impl Output {
-    fn of(action: usize, sink: &SinkPlan) -> Option<Self> {
-        let channel = match &sink.kind {
-            SinkKind::Memory { .. } => Channel::Memory(sink.topics()?),
-            SinkKind::Queue(name) => Channel::Queue(name.clone()),
-            SinkKind::Connector { .. } => return None,
-        };
-        Some(Self { action, channel, encoding: sink.encoding.clone() })
-    }
-
-    pub fn publisher(&self) -> Publisher {
-        Publisher { channel: self.channel.clone(), encoder: self.encoding.rows(), offset: 0 }
-    }
-}
-
-/// Rows on their way to other rules.
-pub struct Message {
-    origin: Arc<Meta>,
-    pub rows: Batch,
-}
-
-/// Turns results into what the readers of one action get.
-pub struct Publisher {
-    channel: Channel,
-    encoder: RowEncoder,
-    /// How many rows it has published.
-    offset: u64,
-}
-
-impl Publisher {
-    pub fn publish(&mut self, results: &Batch, now: Timestamp) -> Vec<Message> {
-        let mut by_topic = Vec::new();
-        match &self.channel {
-            Channel::Memory(topic) if self.encoder.is_identity() => {
-                by_topic.push((Text::from(topic.as_str()), results.clone()));
-            }
-            Channel::Queue(name) if self.encoder.is_identity() => by_topic.push((name.clone(), results.clone())),
-            _ => self.encoder.shape(results, now, &mut by_topic, &mut Vec::new()),
-        }
-        let mut messages = Vec::new();
-        for (topic, mut rows) in by_topic {
-            let origin = Arc::new(match &self.channel {
-                Channel::Memory(_) => Meta::Memory { topic },
-                Channel::Queue(name) => Meta::Queue { queue: name.clone(), offset: self.offset, time: now },
-            });
-            self.offset += rows.row_count() as u64;
-            rows.restamp(now, origin.clone());
-            messages.push(Message { origin, rows });
-        }
-        messages
     }
 }

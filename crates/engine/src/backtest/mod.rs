@@ -4,11 +4,14 @@
 //! their results only go to other such operators.
 
 mod blueprint;
+mod broker_links;
 mod cause;
+mod channel;
 mod comparison;
 mod definitions;
 mod job;
 mod player;
+mod recorded_stream;
 mod recording;
 mod results;
 mod scan_tables;

@@ -10,10 +10,11 @@ use std::sync::Arc;
 use brooklet_core::data::{Batch, RowError, Text, Timestamp, counted};
 use brooklet_plan::split_by_action;
 
-use super::blueprint::{Channel, Feed, Publisher, RecordedStream};
+use super::channel::{Channel, Publisher};
 use super::comparison::{Comparison, RuleOutcome, Side};
 use super::job::Job;
 use super::player::{Player, pauses_of};
+use super::recorded_stream::RecordedStream;
 use super::wiring::WiredRule;
 use crate::error::{EngineError, Result};
 use crate::history::History;
@@ -80,13 +81,8 @@ fn outputs_of(writer: &WiredRule, rules: &[WiredRule]) -> Vec<SimulatedOutput> {
     for output in &writer.blueprint.outputs {
         let mut readers = Vec::new();
         for (rule, reader) in rules.iter().enumerate().filter(|(_, reader)| writer.reaches(reader)) {
-            for (input, read) in reader.blueprint.inputs.iter().enumerate() {
-                if let Feed::Inside(channel) = &read.feed
-                    && channel.overlaps(&output.channel)
-                {
-                    readers.push(Reader { rule, input, of: channel.clone() });
-                }
-            }
+            let inputs = reader.channels.iter().filter(|(_, channel)| channel.overlaps(&output.channel));
+            readers.extend(inputs.map(|(input, channel)| Reader { rule, input: *input, of: channel.clone() }));
         }
         if !readers.is_empty() {
             outputs.push(SimulatedOutput {

@@ -8,12 +8,14 @@ use std::sync::Arc;
 
 use brooklet_core::data::Text;
 
-use super::blueprint::{Blueprint, Feed, RecordedStream};
+use super::blueprint::{Blueprint, Feed};
+use super::channel::Channel;
 use super::comparison::Side;
 use super::definitions::Definitions;
-use super::{Backtest, RestrictedRules, Scope, is_restricted};
+use super::recorded_stream::RecordedStream;
+use super::{Backtest, RestrictedRules, Scope, broker_links, is_restricted};
 use crate::error::{EngineError, Result};
-use crate::{Engine, RuleDefinition, Space, prepare_new};
+use crate::{Engine, RuleDefinition, prepare_new};
 
 /// The rules of a backtest.
 pub struct Wiring {
@@ -24,19 +26,32 @@ pub struct Wiring {
 }
 
 /// One version of a rule.
+#[derive(Clone)]
 pub struct WiredRule {
     pub blueprint: Arc<Blueprint>,
     /// `None` where it stands for both.
     pub side: Option<Side>,
     /// A stopped rule is played too, but feeds only other stopped rules.
     pub is_triggered: bool,
+    /// The inputs that read other rules, each by its position.
+    pub channels: Vec<(usize, Channel)>,
     /// The inputs that read history, each by its position.
     pub recorded: Vec<(usize, RecordedStream)>,
 }
 
 impl WiredRule {
     fn new(blueprint: Arc<Blueprint>, side: Option<Side>, is_triggered: bool) -> Self {
-        Self { blueprint, side, is_triggered, recorded: Vec::new() }
+        let mut channels = Vec::new();
+        for (position, input) in blueprint.inputs.iter().enumerate() {
+            if let Feed::Inside(channel) = &input.feed {
+                channels.push((position, channel.clone()));
+            }
+        }
+        Self { blueprint, side, is_triggered, channels, recorded: Vec::new() }
+    }
+
+    fn feeds(&self, reader: &Self) -> bool {
+        reader.channels.iter().any(|(_, channel)| self.blueprint.writes_to(channel))
     }
 
     /// Whether what this publishes may reach `reader`.
@@ -49,13 +64,16 @@ impl Wiring {
     pub fn of(engine: &Engine, backtest: &Backtest) -> Result<Self> {
         let mut notes = Vec::new();
         let mut rules = versions(engine, backtest, &mut notes)?;
+        broker_links::link(&mut rules);
         split_what_edits_feed(&mut rules);
+        broker_links::keep_changed(&mut rules, &mut notes);
         if backtest.scope == Scope::ChangedRules {
             keep_changed_and_their_feeders(&mut rules);
         }
-        connect_to_history(&mut rules, &mut notes);
+        for position in 0..rules.len() {
+            rules[position].recorded = recorded_inputs(&rules[position], &rules, &mut notes);
+        }
         notes.extend(tables_note(&rules));
-        notes.extend(broker_notes(engine, &rules));
         let streams = rules.iter().flat_map(|rule| &rule.recorded).map(|(_, stream)| stream.name.clone());
         let streams = BTreeSet::from_iter(streams).into_iter().collect();
         Ok(Self { rules, streams, notes })
@@ -119,11 +137,9 @@ fn split_what_edits_feed(rules: &mut Vec<WiredRule>) {
     let mut unvisited: Vec<_> = (0..rules.len()).filter(|&position| rules[position].side.is_some()).collect();
     while let Some(writer) = unvisited.pop() {
         for reader in 0..rules.len() {
-            if rules[reader].side.is_none() && rules[writer].blueprint.feeds(&rules[reader].blueprint) {
+            if rules[reader].side.is_none() && rules[writer].feeds(&rules[reader]) {
                 rules[reader].side = Some(Side::Before);
-                let twin =
-                    WiredRule::new(rules[reader].blueprint.clone(), Some(Side::After), rules[reader].is_triggered);
-                rules.push(twin);
+                rules.push(WiredRule { side: Some(Side::After), ..rules[reader].clone() });
                 unvisited.push(reader);
             }
         }
@@ -133,56 +149,37 @@ fn split_what_edits_feed(rules: &mut Vec<WiredRule>) {
 fn keep_changed_and_their_feeders(rules: &mut Vec<WiredRule>) {
     let (mut kept, mut others): (Vec<_>, Vec<_>) = rules.drain(..).partition(|rule| rule.side.is_some());
     let mut visited = 0;
-    while let Some(reader) = kept.get(visited).map(|rule| rule.blueprint.clone()) {
-        kept.extend(others.extract_if(.., |writer| writer.blueprint.feeds(&reader)));
+    while let Some(reader) = kept.get(visited).cloned() {
+        kept.extend(others.extract_if(.., |writer| writer.feeds(&reader)));
         visited += 1;
     }
     *rules = kept;
 }
 
-/// A topic or a queue that no rule writes to has only what its stream's history holds.
-fn connect_to_history(rules: &mut [WiredRule], notes: &mut Vec<String>) {
-    let writers = rules.iter().map(|rule| rule.blueprint.clone());
-    let writers: Vec<_> = writers.filter(|blueprint| !blueprint.outputs.is_empty()).collect();
-    for rule in rules {
-        for (position, input) in rule.blueprint.inputs.iter().enumerate() {
-            let name = &input.relation.name;
-            let stream = match &input.feed {
-                Feed::Outside(stream) => stream.clone(),
-                Feed::Inside(channel) if !writers.iter().any(|it| it.writes_to(channel)) => RecordedStream::whole(name),
-                Feed::Inside(_) | Feed::Table(_) => continue,
-            };
-            if !stream.is_faithful {
-                notes.push(format!("history has only the rows that `{name}` read as it is defined on the server"));
-            }
-            rule.recorded.push((position, stream));
+/// A memory topic or a queue that no rule writes to has only what its stream's history holds.
+fn recorded_inputs(rule: &WiredRule, rules: &[WiredRule], notes: &mut Vec<String>) -> Vec<(usize, RecordedStream)> {
+    let mut recorded = Vec::new();
+    for (position, input) in rule.blueprint.inputs.iter().enumerate() {
+        let name = &input.relation.name;
+        let is_written = |channel: &Channel| rules.iter().any(|writer| writer.blueprint.writes_to(channel));
+        let mut stream = match &input.feed {
+            Feed::Outside(stream) => stream.clone(),
+            Feed::Inside(channel) if !is_written(channel) => RecordedStream::whole(name),
+            Feed::Inside(_) | Feed::Table(_) => continue,
+        };
+        if let Some((_, topics)) = rule.channels.iter().find(|(linked, _)| *linked == position) {
+            stream.replaced_topics = broker_links::topics_of_rules(rules, topics);
         }
+        if !stream.is_faithful {
+            notes.push(format!("history has only the rows that `{name}` read as it is defined on the server"));
+        }
+        recorded.push((position, stream));
     }
+    recorded
 }
 
 fn tables_note(rules: &[WiredRule]) -> Option<String> {
     let tables: BTreeSet<_> = rules.iter().flat_map(|rule| &rule.blueprint.tables).collect();
     let names: Vec<_> = tables.iter().map(|name| format!("`{name}`")).collect();
     (!names.is_empty()).then(|| format!("tables are read as they are now, not as they were then: {}", names.join(", ")))
-}
-
-/// History does not tell a rule's messages on the broker from those of devices, so it cannot replace them.
-fn broker_notes(engine: &Engine, rules: &[WiredRule]) -> Vec<String> {
-    let catalog = engine.catalog();
-    let mut notes = Vec::new();
-    for writer in rules.iter().filter(|rule| rule.side.is_some()).map(|rule| &rule.blueprint) {
-        for (_, written) in writer.dependencies.writes.iter().filter(|(space, _)| *space == Space::Broker) {
-            for (reader, dependencies) in catalog.graph().rules() {
-                if dependencies.reads.iter().any(|(space, read)| *space == Space::Broker && read.overlaps(written)) {
-                    let id = &writer.id;
-                    notes.push(format!(
-                        "`{reader}` reads over MQTT what `{id}` sends, and gets those messages as they were recorded; \
-                         only memory topics and queues carry an edit on"
-                    ));
-                }
-            }
-        }
-    }
-    notes.sort();
-    notes
 }

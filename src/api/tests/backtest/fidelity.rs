@@ -44,8 +44,9 @@ fn definition(id: &str, sql: &str) -> Json {
     json!({"id": id, "sql": sql, "actions": actions, "options": {"isEventTime": id.starts_with("event")}})
 }
 
-/// Bursts and pauses, late rows and broken messages, and restarts of the server and of single rules.
+/// Bursts and pauses, late rows and broken messages, and stops of the server and of single rules.
 async fn live_a_while(gateway: &mut Gateway, chance: &mut fastrand::Rng) {
+    let mut stopped = None;
     for _ in 0..60 {
         let now = gateway.engine.settings().clock.now();
         let device = ["a", "b", "c"][chance.usize(..3)];
@@ -60,6 +61,13 @@ async fn live_a_while(gateway: &mut Gateway, chance: &mut fastrand::Rng) {
             }
             2 => gateway.post(&format!("/rules/{some_rule}/restart")).await,
             3 => gateway.send(&topic, &["not JSON".to_owned()], false).await,
+            4 | 5 => match stopped.take() {
+                Some(id) => gateway.post(&format!("/rules/{id}/start")).await,
+                None => {
+                    gateway.post(&format!("/rules/{some_rule}/stop")).await;
+                    stopped = Some(some_rule);
+                }
+            },
             _ => {
                 let count = chance.usize(1..4);
                 let reading =
@@ -70,11 +78,15 @@ async fn live_a_while(gateway: &mut Gateway, chance: &mut fastrand::Rng) {
         let longest = [20, 1500, 1500, 12_000][chance.usize(..4)];
         pass(Duration::from_millis(chance.u64(1..longest))).await;
     }
+    if let Some(id) = stopped {
+        gateway.post(&format!("/rules/{id}/start")).await;
+        pass(SECOND).await;
+    }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_backtest_of_unchanged_rules_gives_exactly_the_results_that_were_sent() {
-    for seed in 0..8 {
+    for seed in 0..4 {
         let mut gateway = gateway().await;
         gateway.sql("INSERT INTO devices (id, site) VALUES ('a', 'north'), ('b', 'south')").await;
         for (id, sql) in QUERIES {

@@ -98,6 +98,23 @@ async fn an_edit_reaches_the_rules_that_it_feeds_and_changes_no_table() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_edit_reaches_the_rules_that_read_it_on_the_broker() {
+    let gateway = gateway().await;
+    gateway.sql(r#"CREATE STREAM alerts () WITH (DATASOURCE="alerts/#")"#).await;
+    gateway.rule("hot", HOT, mqtt("alerts/hot/{{.device}}"), Json::Null).await;
+    gateway.rule("cold", "SELECT temp FROM readings WHERE temp < 25", mqtt("alerts/cold"), Json::Null).await;
+    gateway.rule("pager", "SELECT temp, meta(topic) AS topic FROM alerts", mqtt("pager"), Json::Null).await;
+    read_all(&gateway, &[20, 26, 31]).await;
+    gateway.publish("alerts/manual", [json!({"temp": 0})]).await;
+    assert_eq!(gateway.take("pager").len(), 3);
+
+    let edited = rule("hot", &HOT.replace("30", "25"), mqtt("alerts/hot/{{.device}}"));
+    let reply = gateway.ok("POST /backtest", json!({"rules": [edited], "onlyChanged": true})).await;
+    assert_eq!(reply["rules"]["pager"], counts([3, 4, 1, 0]));
+    assert_eq!(reply["details"]["pager"]["differences"][0]["row"], json!({"temp": 26, "topic": "alerts/hot/a"}));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_folder_may_edit_what_the_servers_own_files_declare() {
     let gateway = Gateway::start().await;
     let hot = rule("hot", "SELECT temp FROM warm", mqtt("out")).to_string();

@@ -9,7 +9,8 @@ use brooklet_plan::Relation;
 
 use super::InputRow;
 use super::outline::Outline;
-use crate::backtest::blueprint::{Blueprint, Channel, Feed};
+use crate::backtest::blueprint::{Blueprint, Feed};
+use crate::backtest::channel::Channel;
 use crate::backtest::job::Job;
 use crate::backtest::recording::{Recording, selection_of};
 use crate::backtest::results::Numbering;
@@ -48,6 +49,7 @@ pub struct Candidates {
 fn writers(reader: &Blueprint, channel: &Channel) -> Vec<Arc<Blueprint>> {
     let catalog = reader.definitions.engine().catalog();
     let may_write = |id: &str, text: &str| match channel {
+        Channel::Broker(_) => false,
         Channel::Queue(name) => text.contains(name.as_str()),
         Channel::Memory(filter) => catalog.graph().get(id).is_some_and(|dependencies| {
             dependencies.writes.iter().any(|(space, written)| *space == Space::Memory && written.overlaps(filter))
@@ -124,7 +126,8 @@ impl Sources {
                 let index = numberings[instant.source].next(instant.time);
                 let mut single = Batch::default();
                 single.push(result);
-                let messages = sender.outputs.iter().flat_map(|it| it.publisher().publish(&single, instant.time));
+                let outputs = sender.outputs.iter().filter(|output| output.channel.overlaps(channel));
+                let messages = outputs.flat_map(|output| output.publisher().publish(&single, instant.time));
                 for message in messages.filter(|message| channel.carries(message)) {
                     source.rows_of(&message.rows, Some(&sender.id), index).for_each(|row| collector.add(row, outline));
                 }
