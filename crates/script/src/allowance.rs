@@ -9,8 +9,9 @@ use std::time::{Duration, Instant};
 const CUT: u32 = 8;
 /// The bounds stay this many times above the most steps that a call has taken and succeeded.
 const HEADROOM: u64 = 4;
-/// The bounds are full again once no call has overrun for this long.
-const RECOVERY: Duration = Duration::from_secs(60);
+/// The bounds are full again this long after their first cut. Later overruns do not put that off, since they may be
+/// good calls that the cut has caused to fail.
+const RECOVERY: Duration = Duration::from_secs(10);
 
 /// When a call is stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,18 +30,18 @@ impl Bounds {
 pub struct Allowance {
     bounds: Bounds,
     most_steps_needed: u64,
-    last_overrun: Option<Instant>,
+    first_cut: Option<Instant>,
 }
 
 impl Default for Allowance {
     fn default() -> Self {
-        Self { bounds: Bounds::FULL, most_steps_needed: 0, last_overrun: None }
+        Self { bounds: Bounds::FULL, most_steps_needed: 0, first_cut: None }
     }
 }
 
 impl Allowance {
     pub fn bounds(&mut self, now: Instant) -> Bounds {
-        if self.last_overrun.take_if(|overrun| now.duration_since(*overrun) >= RECOVERY).is_some() {
+        if self.first_cut.take_if(|cut| now.duration_since(*cut) >= RECOVERY).is_some() {
             self.bounds = Bounds::FULL;
         }
         self.bounds
@@ -57,7 +58,7 @@ impl Allowance {
         if least_steps == Bounds::LEAST.steps {
             self.bounds.time = (self.bounds.time / CUT).max(Bounds::LEAST.time);
         }
-        self.last_overrun = Some(now);
+        self.first_cut.get_or_insert(now);
     }
 }
 
@@ -66,11 +67,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn overruns_cut_the_bounds_to_what_good_calls_need_until_they_stop() {
+    fn overruns_cut_the_bounds_to_what_good_calls_need_for_a_while() {
         let now = Instant::now();
         let mut allowance = Allowance::default();
         (0..5).for_each(|_| allowance.note_overrun(now));
         assert_eq!(allowance.bounds(now), Bounds::LEAST);
+        allowance.note_overrun(now + RECOVERY / 2);
         assert_eq!(allowance.bounds(now + RECOVERY), Bounds::FULL);
 
         allowance.note_success(1_000_000);
