@@ -5,7 +5,7 @@ Usage: packed.py cbor|msgpack HEX. It prints its own packing in hex, and fails i
 
 import importlib
 import sys
-from datetime import datetime, timezone
+from datetime import UTC, datetime
 from typing import Any
 
 SAMPLE: dict[str, Any] = {
@@ -16,9 +16,9 @@ SAMPLE: dict[str, Any] = {
     "long": list(range(300)),
     "nested": {"empty": {}, "text": "é€😀" * 40},
     "times": [
-        datetime(2024, 2, 29, 12, 34, 56, tzinfo=timezone.utc),
-        datetime(2024, 2, 29, 12, 34, 56, 789001, tzinfo=timezone.utc),
-        datetime(1969, 12, 31, 23, 59, 58, 500000, tzinfo=timezone.utc),
+        datetime(2024, 2, 29, 12, 34, 56, tzinfo=UTC),
+        datetime(2024, 2, 29, 12, 34, 56, 789001, tzinfo=UTC),
+        datetime(1969, 12, 31, 23, 59, 58, 500000, tzinfo=UTC),
     ],
 }
 

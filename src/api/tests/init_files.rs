@@ -60,11 +60,7 @@ async fn a_bad_item_is_skipped_and_named() {
     assert!(problems.contains("skipped lost") && problems.contains("NOT_SET_HERE is not set"), "{problems}");
     assert_eq!((ids(&gateway).await, save(&gateway, &[]).await), (vec![json!("price")], problems));
     let with_script = json!({"rules": {}, "scripts": {"area": "{}"}}).to_string();
-    assert!(
-        save(&gateway, &[("init.json", &with_script)])
-            .await
-            .contains("skipped area in scripts: the script cannot be loaded")
-    );
+    assert!(save(&gateway, &[("init.json", &with_script)]).await.contains("skipped area in scripts: a ruleset cannot"));
     assert!(save(&gateway, &[("init.json", "{")]).await.contains("not a ruleset"));
     assert!(save(&gateway, &[("init.json", "// line 1\n{}")]).await.contains("it has no comments"));
     assert_eq!(save(&gateway, &[("init.json", "")]).await, "");

@@ -141,8 +141,8 @@ async fn every_route_that_reads_json_replies_as_the_document_says() {
     let mut called = BTreeSet::new();
     for (template, operations) in CONTRACT.document["paths"].as_object().unwrap() {
         let gives_json = operations["get"]["responses"]["200"]["content"].get("application/json").is_some();
-        // The tests of schemas call those, since they need a feature.
-        if gives_json && !template.starts_with("/schemas") {
+        // The tests of schemas and of scripts call those, since they need a feature.
+        if gives_json && !template.starts_with("/schemas") && !template.starts_with("/udf") {
             let path = names.iter().fold(template.clone(), |path, (part, name)| path.replace(part, name));
             gateway.ok(&format!("GET {path}"), json!({"tags": ["a"]})).await;
             called.insert(template.as_str());
