@@ -1,8 +1,9 @@
 // What an edited rule would have sent, beside what the present one would.
 
 import { call } from "./api.js";
-import { Notice, bar, button, callout, field, fill, hint, html, labelledChoice, prose, table } from "./dom.js";
+import { Notice, bar, button, callout, field, fill, hint, html, labelledChoice, table } from "./dom.js";
 import { cell } from "./grid.js";
+import { sentence } from "./health.js";
 import { Plot } from "./plot.js";
 import { PERIODS, whole } from "./units.js";
 import { counted, parse, timeOf } from "./values.js";
@@ -19,7 +20,7 @@ const DIFFERENCES_SHOWN = 10;
 export class Backtest {
   #period = labelledChoice(PERIODS, "24h");
   #notice = new Notice();
-  #report = html("div");
+  #report = html("div", { className: "backtest" });
   #cancel = Object.assign(
     button("Cancel", () => this.clear()),
     { hidden: true },
@@ -102,7 +103,9 @@ function drawn({ rules, details, since, until, readings, notes }, id) {
     counts.length > 0 &&
       html("div", { className: "stages" }, table(["Rule", "Present", "Edited", "Added", "Removed"], counts)),
     [...before, ...after].some((count) => count > 0) && plot.element,
-    changes.length > 0 ? table(["First differences", "Time", "Result"], changes) : hint("No result differs."),
-    ...notes.map((note) => callout("", ...prose(note))),
+    changes.length > 0
+      ? html("div", { className: "cards" }, table(["First differences", "Time", "Result"], changes))
+      : hint("No result differs."),
+    ...notes.map((note) => callout("", ...sentence(note))),
   ];
 }

@@ -8,7 +8,7 @@ import { timeOf } from "./values.js";
 
 /**
  * @typedef {{clientId: string, user: string | null, address: string, transport: string, protocol: string,
- *   connectedAt: number, subscriptions: string[], queued: number}} Client
+ *   connectedAt: number, subscriptions: string[], subscriptionCount: number, queued: number}} Client
  */
 
 const MAX_SUBSCRIPTIONS_SHOWN = 5;
@@ -20,7 +20,7 @@ const COLUMNS = [
   { title: "Address", order: (it) => it.address, cell: (it) => it.address, className: "word" },
   { title: "Link", order: linkOf, cell: linkOf, className: "word" },
   { title: "Since", order: (it) => it.connectedAt, cell: (it) => timeOf(it.connectedAt), className: "word" },
-  { title: "Subscriptions", order: (it) => it.subscriptions.length, cell: subscriptions },
+  { title: "Subscriptions", order: (it) => it.subscriptionCount, cell: subscriptions },
   { title: "Queued", order: (it) => it.queued, cell: (it) => live(whole(it.queued)), className: "number" },
 ];
 
@@ -45,9 +45,9 @@ function linkOf({ protocol, transport }) {
 }
 
 /** @param {Client} client */
-function subscriptions({ subscriptions }) {
+function subscriptions({ subscriptions, subscriptionCount }) {
   const shown = subscriptions.slice(0, MAX_SUBSCRIPTIONS_SHOWN);
   const links = shown.map((filter) => link(filter, address("topics", { filter, kind: "mqtt" })));
-  const others = subscriptions.length - shown.length;
+  const others = subscriptionCount - shown.length;
   return links.length > 0 && html("div", { className: "words" }, ...links, others > 0 && `and ${whole(others)} more`);
 }

@@ -58,3 +58,10 @@ export function advice(text, controls = {}) {
     return standIns.get(command)?.(name) ?? html("code", {}, part);
   });
 }
+
+/**
+ * A message of the server's, made to stand by itself.
+ * @param {string} message
+ */
+export const sentence = (message) =>
+  advice(message.charAt(0).toUpperCase() + message.slice(1).replace(/[^.?]$/, "$&."));

@@ -44,10 +44,15 @@ export class QueryView {
    * @param {string} sql
    * @param {object} options those of a rule that shape its results
    */
-  run(sql, options) {
+  async run(sql, options) {
     const since = this.period.value;
+    const start = (/** @type {string} */ text) =>
+      this.watcher.start("sql/live", { sql: text, options, ...(since && { since }) });
     this.clear();
     const timed = since || READS_HISTORY.test(sql) ? withTime(sql) : sql;
-    return this.watcher.start("sql/live", { sql: timed, options, ...(since && { since }) });
+    await start(timed);
+    // A refusal must be of what the user wrote, and not of what was added to it.
+    const isRefused = !this.watcher.results.hasChildNodes() && this.watcher.notice.element.classList.contains("bad");
+    if (isRefused && timed !== sql) await start(sql);
   }
 }

@@ -2,7 +2,7 @@
 
 import { call } from "./api.js";
 import { Notice, callout, fill, hint, html } from "./dom.js";
-import { advice } from "./health.js";
+import { sentence } from "./health.js";
 
 /**
  * @typedef {{message: string, path: (string | number)[], span?: [number, number] | null, word?: string | null}} Fault
@@ -77,6 +77,3 @@ export class Checker {
     );
   }
 }
-
-/** @param {string} message */
-export const sentence = (message) => advice(message.charAt(0).toUpperCase() + message.slice(1));

@@ -3,8 +3,9 @@
 import { call, get } from "./api.js";
 import { Backtest } from "./backtest.js";
 import { Notice, address, ask, bar, button, callout, copyButton, field, fill, hint, html, link, panel } from "./dom.js";
+import { sentence } from "./health.js";
 import { QueryView } from "./query-view.js";
-import { Checker, sentence } from "./rule-check.js";
+import { Checker } from "./rule-check.js";
 import { QUERY_OPTIONS } from "./rule-fields.js";
 import { JsonForm, NEW_ACTION, RuleForm } from "./rule-form.js";
 import { membersOf, textOf } from "./rule-json.js";
@@ -124,7 +125,7 @@ class Editor {
         "These are your unsaved changes. ",
         button("Discard them", () => this.#discard(), "small"),
       );
-    const side = html("div", {}, this.#savePanel(), members && this.#trialPanel(), this.#backtestPanel());
+    const side = html("div", {}, this.#savePanel(), this.#backtestPanel(), members && this.#trialPanel());
     this.element = html("div", {}, restored, html("div", { className: "columns editor" }, this.#form.element, side));
     fill(this.#fileText, this.#form.text());
     this.#checker.check();
@@ -168,7 +169,7 @@ class Editor {
   }
 
   #backtestPanel() {
-    const purpose = "Replays the recorded input through the present rule and through this one. Nothing is sent.";
+    const purpose = "Shows what this rule would have sent, beside the present one.";
     return panel("Compare with the past", hint(purpose), this.#backtest.element);
   }
 
@@ -257,7 +258,7 @@ class Editor {
     const isOvertaken = (await call("GET", pathOf(id))) !== this.#subject.text;
     const costs = [
       isOvertaken && html("p", {}, "The rule was edited, started or stopped elsewhere meanwhile. Saving undoes that."),
-      stateLoss && html("p", {}, ...sentence(stateLoss), "."),
+      stateLoss && html("p", {}, ...sentence(stateLoss)),
     ];
     return !costs.some(Boolean) || ask(`Save the rule ${id}?`, costs, "Save anyway");
   }

@@ -16,13 +16,13 @@ import {
   labelledChoice,
   link,
   panel,
-  prose,
   table,
 } from "./dom.js";
 import { cell } from "./grid.js";
+import { sentence } from "./health.js";
 import { remember } from "./location.js";
 import { RowPlot } from "./row-plot.js";
-import { PERIODS } from "./units.js";
+import { PERIODS, lengthOf } from "./units.js";
 import { counted, literal, shown, timeOf } from "./values.js";
 
 /**
@@ -48,18 +48,29 @@ export function resultsTab({ id, path, parameters, leaving }) {
   const plot = new RowPlot();
   const list = html("div", { className: "results" });
 
+  const selected = selectedColumns(path, leaving);
+
   const refresh = async (/** @type {AbortSignal} */ signal) => {
     const query = new URLSearchParams({ since: period.value, limit: String(PAGE_LENGTH) });
-    if (until.value) query.set("until", String(new Date(until.value).getTime()));
+    if (until.value) {
+      const end = new Date(until.value).getTime();
+      query.set("since", String(end - lengthOf(period.value)));
+      query.set("until", String(end));
+    }
     whole.href = address("sql", { sql: `SELECT * FROM results(${literal(id)})`, since: period.value, run: "yes" });
     /** @type {{results: Result[], notes: string[]}} */
     const { results, notes } = await get(`${path}/results?${query}`, signal);
+    const columns = await selected;
     plot.clear();
     results.forEach(({ row, time }) => plot.add(row, time));
     const count = results.length < PAGE_LENGTH ? counted(results.length, "result") : `The last ${PAGE_LENGTH} results`;
     const summary = results.length > 0 ? `${count}, the latest first.` : "No results in this time.";
-    const remarks = notes.flatMap((note) => [" ", ...prose(note)]);
-    fill(list, hint(summary, ...remarks), results.length > 0 && rowTable(results, "", (it) => whyButton(path, it)));
+    const remarks = notes.flatMap((note) => [" ", ...sentence(note)]);
+    fill(
+      list,
+      hint(summary, ...remarks),
+      results.length > 0 && rowTable(results, "", (it) => whyButton(path, it), columns),
+    );
   };
   period.onchange = until.onchange = () => {
     remember({ since: period.value, until: until.value });
@@ -76,14 +87,28 @@ export function resultsTab({ id, path, parameters, leaving }) {
 }
 
 /**
+ * The columns in the order of the rule's `SELECT`. The server knows them only while the rule runs.
+ * @param {string} path
+ * @param {AbortSignal} leaving
+ */
+async function selectedColumns(path, leaving) {
+  /** @type {Record<string, {index: number}>} */
+  const schema = await get(`${path}/schema`, leaving).catch(() => ({}));
+  return Object.entries(schema)
+    .sort(([, left], [, right]) => left.index - right.index)
+    .map(([name]) => name);
+}
+
+/**
  * Rows after their times, with one more cell for each.
  * @template {{time: number, row: Row}} Entry
  * @param {Entry[]} entries
  * @param {string} heading
  * @param {(entry: Entry) => import("./dom.js").Child} extra
+ * @param {string[]} leading the columns that come first
  */
-function rowTable(entries, heading, extra) {
-  const columns = [...new Set(entries.flatMap(({ row }) => Object.keys(row)))];
+function rowTable(entries, heading, extra, leading = []) {
+  const columns = [...new Set([...leading, ...entries.flatMap(({ row }) => Object.keys(row))])];
   const rows = entries.map((entry) => [
     html("time", {}, timeOf(entry.time)),
     extra(entry),
@@ -146,10 +171,10 @@ function traced({ rule, result, key = {}, inputs, omitted, closedBy, tables = {}
   const keys = Object.entries(key ?? {}).map(([name, value]) => `${name} = ${shown(value)}`);
   const title = counted(inputs.length + omitted, "input row") + (keys.length > 0 ? ` with ${keys.join(", ")}` : "");
   const joined = Object.entries(tables).map(([name, rows]) =>
-    panel(`From the table ${name}`, ...rows.map((row) => html("p", {}, cell(row)))),
+    panel(`From the table ${name}`, ...rows.map((row) => html("p", { className: "code" }, shown(row)))),
   );
   return [
-    ...notes.map((note) => callout("", ...prose(note))),
+    ...notes.map((note) => callout("", ...sentence(note))),
     panel(
       "Result",
       rowTable([result], "Rule", () => rule),

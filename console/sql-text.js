@@ -78,6 +78,12 @@ export function withTime(sql) {
   const isWindowed = has(/^((tumbling|hopping|sliding|session|count|state|calendar)window|tumble|hop)$/i);
   const isSummary = !isWindowed && has(/^(group|count|sum|avg|min|max)$/i);
   const from = froms[0];
-  if (!from || froms.length > 1 || isSummary || has(/^(distinct|event_time|window_start|window_end)$/i)) return sql;
-  return `${sql.slice(0, from.start)}\n, ${isWindowed ? "window_end()" : "event_time()"} AS _time ${sql.slice(from.start)}`;
+  if (
+    !from ||
+    froms.length > 1 ||
+    isSummary ||
+    has(/^(distinct|emit|changed_cols|event_time|window_start|window_end)$/i)
+  )
+    return sql;
+  return `${sql.slice(0, from.start)}\n, cast(${isWindowed ? "window_end()" : "event_time()"}, "datetime") AS _time ${sql.slice(from.start)}`;
 }

@@ -28,3 +28,12 @@ export const PERIODS = new Map([
   ["24h", "Last 24 hours"],
   ["7d", "Last 7 days"],
 ]);
+
+/** @type {Record<string, number>} */
+const UNIT_MS = { m: 60_000, h: 3_600_000, d: 86_400_000 };
+
+/**
+ * In milliseconds.
+ * @param {string} period one of `PERIODS`
+ */
+export const lengthOf = (period) => parseInt(period) * (UNIT_MS[period.slice(-1)] ?? 0);
