@@ -135,7 +135,7 @@ fn the_filter_narrows_a_long_list(browser: &Browser, device: &Client) {
 
 fn a_flood_does_not_stall_the_watch(browser: &Browser, device: &Client) {
     watch(browser, "flood/#");
-    let large = json!({"readings": vec![21.5; 2000]});
+    let large = json!({"image": "A".repeat(8000)});
     device.publish("flood/a", std::iter::repeat_n(large, 2000), false);
     // A full watch leaves messages out, so this one is repeated until there is room.
     wait_until("the watch has caught up", || {
