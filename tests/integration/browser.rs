@@ -185,10 +185,6 @@ impl Browser {
         self.evaluate("navigator.clipboard.readText()")
     }
 
-    pub fn confirm(&self) {
-        self.post("/alert/accept", json!({})).unwrap();
-    }
-
     pub fn text(&self) -> String {
         self.evaluate("document.body.textContent").as_str().unwrap().to_owned()
     }
