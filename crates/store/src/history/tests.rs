@@ -308,6 +308,25 @@ async fn rows_after_the_cut_and_blocks_that_no_checkpoint_names_are_gone_after_a
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_flood_is_written_between_checkpoints_and_counts_only_after_one() {
+    let rig = Rig::new();
+    let recorder = rig.recorder("s");
+    assert!(rig.checkpoint());
+    for seq in 0..50 {
+        let text = Value::Str(format!("{seq:02}").repeat(50_000).into());
+        let row = Row::from_pairs([("seq", Value::Int(seq)), ("text", text)]);
+        recorder.record_input(&Batch::of_rows([&row], Envelope::at(START)));
+    }
+    // A paused timer moves only once the blocking thread has finished.
+    tokio::time::sleep(Duration::from_millis(1)).await;
+    assert!(!rig.segments().is_empty());
+    assert_eq!(rig.all("s"), numbers(0..50));
+    assert_eq!(Rig::on(rig.disk.copy(), rig.clock, None).all("s"), numbers(0..0));
+    assert!(rig.checkpoint());
+    assert_eq!(rig.after_power_cut(0).all("s"), numbers(0..50));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_failed_checkpoint_loses_and_doubles_nothing_and_a_failed_block_is_a_gap() {
     let rig = Rig::new();
     let recorder = rig.recorder("s");
