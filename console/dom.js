@@ -41,12 +41,26 @@ export function fill(parent, ...children) {
   wanted.forEach((child, index) => {
     const old = parent.childNodes[index];
     if (!old) parent.append(child);
-    else if (old.isEqualNode(child)) return;
+    else if (old.isEqualNode(child)) takeHandlers(old, child);
     else if (isContainer(old) && old.cloneNode().isEqualNode(child.cloneNode())) fill(old, ...child.childNodes);
     else old.replaceWith(child);
   });
   while (parent.childNodes.length > wanted.length) parent.lastChild?.remove();
 }
+
+/**
+ * Buttons that look alike may act on different things, so those that stay take on what the new ones would do.
+ * @param {Node} old
+ * @param {Node} fresh
+ */
+function takeHandlers(old, fresh) {
+  const buttons = buttonsIn(fresh);
+  buttonsIn(old).forEach((button, index) => (button.onclick = buttons[index]?.onclick ?? null));
+}
+
+/** @param {Node} node */
+const buttonsIn = (node) =>
+  node instanceof HTMLButtonElement ? [node] : node instanceof Element ? [...node.querySelectorAll("button")] : [];
 
 /**
  * Controls are replaced whole, since their handlers cannot be compared.
@@ -183,7 +197,9 @@ const FLASH_MS = 5000;
 
 /** @param {() => string} text */
 export function copyButton(text, label = "Copy") {
-  const element = button(label, () => {
+  /** @param {Event} click */
+  const copy = (click) => {
+    const element = /** @type {HTMLElement} */ (click.currentTarget);
     // A gateway is mostly reached over plain HTTP, where a page has no `navigator.clipboard`.
     const supply = (/** @type {ClipboardEvent} */ event) => {
       event.clipboardData?.setData("text/plain", text());
@@ -193,8 +209,8 @@ export function copyButton(text, label = "Copy") {
     element.textContent = document.execCommand("copy") ? "Copied" : "Not copied";
     document.removeEventListener("copy", supply);
     setTimeout(() => (element.textContent = label), FLASH_MS);
-  });
-  return element;
+  };
+  return html("button", { type: "button", onclick: copy }, label);
 }
 
 /**
@@ -219,7 +235,8 @@ export class Notice {
    */
   say(text, tone = "good") {
     clearTimeout(this.#expiry);
-    this.element.className = `notice ${tone}`;
+    // Several lines may be a line of SQL with a mark under it, which needs a font of fixed width.
+    this.element.className = `notice ${tone} ${text.includes("\n") ? "aligned" : ""}`;
     fill(this.element, text || null);
   }
 

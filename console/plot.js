@@ -40,6 +40,7 @@ export class Plot {
    */
   constructor(options) {
     this.#options = options;
+    this.element.classList.toggle("rate", options.isRate === true);
     new ResizeObserver(() => requestAnimationFrame(() => this.#draw())).observe(this.#drawing);
     this.#drawing.onpointermove = (event) => this.#point(event.clientX - this.#drawing.getBoundingClientRect().left);
     this.#drawing.onpointerleave = () => this.#point(undefined);

@@ -122,28 +122,15 @@ class SetAsideList {
       rows.length > 0 && table(["Time", "Kind", "Reason", "Content", ""], rows),
       bar(
         this.#after > 0 && button("Back to the oldest", () => this.#turnTo(0)),
-        more &&
-          Object.assign(
-            button("Next", () => this.#turnTo(last)),
-            { value: String(last) },
-          ),
+        more && button("Next", () => this.#turnTo(last)),
       ),
     ];
   }
 
-  /**
-   * Each button names its entry, so that a refresh never leaves it beside another.
-   * @param {Entry} entry
-   */
+  /** @param {Entry} entry */
   #commandsFor({ id, retryable }) {
-    const retry = Object.assign(
-      button("Retry", () => this.#retry(`?id=${id}`)),
-      { value: String(id) },
-    );
-    const remove = Object.assign(
-      button("Delete", () => this.#delete(`?id=${id}`, "this entry")),
-      { value: String(id) },
-    );
+    const retry = button("Retry", () => this.#retry(`?id=${id}`));
+    const remove = button("Delete", () => this.#delete(`?id=${id}`, "this entry"));
     return isAdmin() && html("div", { className: "commands" }, retryable && retry, remove);
   }
 

@@ -123,11 +123,7 @@ function rowTable(entries, heading, extra, leading = []) {
  */
 function whyButton(path, { time, index }) {
   const selection = `at=${time}&index=${index}`;
-  // The value keeps a refresh from leaving the button beside another result.
-  return Object.assign(
-    button("Why", () => showTrace(path, selection), "small"),
-    { value: selection },
-  );
+  return button("Why", () => showTrace(path, selection), "small");
 }
 
 /**

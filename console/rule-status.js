@@ -18,7 +18,12 @@ const DEFINITION_REFRESH_MS = 5000;
  * @returns {import("./rule.js").Tab}
  */
 export function statusTab({ path, leaving }) {
-  const plot = new Plot({ title: "Throughput", empty: "The rule has not run yet.", isRate: true, format: perSecond });
+  const plot = new Plot({
+    title: "Throughput",
+    empty: "The rule has not run since the server started.",
+    isRate: true,
+    format: perSecond,
+  });
   const rates = html("div", { className: "rates" });
   const stages = html("div", { className: "stages" });
   const owner = html("div");
@@ -54,7 +59,10 @@ export function statusTab({ path, leaving }) {
     ],
     update({ file }, why) {
       const rows = why.stages.map(({ name, rowsIn, rowsOut }) => [name, whole(rowsIn), whole(rowsOut)]);
-      fill(stages, rows.length > 0 ? table(["Stage", "In", "Out"], rows) : hint("The rule has not run yet."));
+      fill(
+        stages,
+        rows.length > 0 ? table(["Stage", "In", "Out"], rows) : hint("The rule has not run since the server started."),
+      );
       fill(owner, file && hint("From the file ", html("code", {}, file), "."));
     },
   };

@@ -78,11 +78,7 @@ function commands(relation, drop) {
   return html(
     "div",
     { className: "commands" },
-    canBeDropped &&
-      Object.assign(
-        button("Drop", () => drop(relation), "bad"),
-        { value: relation.name },
-      ),
+    canBeDropped && button("Drop", () => drop(relation), "bad"),
     link("Query", address("sql", { sql, run: "yes" }), "button"),
     isAdmin() && link("New rule", address("edit", { sql }), "button"),
   );
