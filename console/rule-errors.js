@@ -112,7 +112,7 @@ class SetAsideList {
     return [
       bar(
         html("span", { className: "grow" }, `${kinds.filter(Boolean).join(", ")}.`),
-        isAdmin() && button("Retry all", () => this.#retry(""), "main"),
+        this.#canRetry() && button("Retry all", () => this.#retry(""), "main"),
         button("Export", () => this.notice.attempt(() => this.#export())),
         isAdmin() && button("Delete all", () => this.#delete("", "all that this rule has set aside"), "bad"),
       ),
@@ -131,7 +131,7 @@ class SetAsideList {
   #commandsFor({ id, retryable }) {
     const retry = button("Retry", () => this.#retry(`?id=${id}`));
     const remove = button("Delete", () => this.#delete(`?id=${id}`, "this entry"));
-    return isAdmin() && html("div", { className: "commands" }, retryable && retry, remove);
+    return isAdmin() && html("div", { className: "commands" }, retryable && this.#canRetry() && retry, remove);
   }
 
   /** @param {Backlog} backlog */
@@ -150,13 +150,17 @@ class SetAsideList {
       () => position.reportValidity() && this.#retry(`${selection}&to=${position.value}`),
     );
     const remove = button("Delete", () => this.#delete(selection, `the messages for ${destination}`));
-    const commands = isAdmin() ? [send, position, remove] : [];
+    const commands = this.#canRetry() ? [send, position, remove] : [isAdmin() && remove];
     return html(
       "div",
       { className: "notice warning bar", title: name },
       html("span", { className: "grow" }, text),
       ...commands,
     );
+  }
+
+  #canRetry() {
+    return isAdmin() && !this.#context.parameters.has("removed");
   }
 
   /** @param {number} after */

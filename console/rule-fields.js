@@ -18,7 +18,7 @@ export const ENGINE_CONNECTORS = [
     ],
     destination: ["topic"],
   },
-  { name: "queue", source: [], sink: [field("name", "text", "The queue")], destination: ["name"] },
+  { name: "queue", source: [], sink: [field("queue", "text", "The name of the queue")], destination: ["queue"] },
 ];
 
 /** What every action takes. */

@@ -166,7 +166,7 @@ export class JsonForm {
   /** @param {string} value */
   constructor(value) {
     this.#control = html("textarea", { value, rows: 24, spellcheck: false, ariaLabel: "JSON" });
-    const reason = hint("This rule is a graph, or has variables outside its strings, so it is edited as JSON.");
+    const reason = hint("This rule has no single query, so it is edited as JSON.");
     this.element = panel("Definition", reason, this.#control, this.#message);
   }
 

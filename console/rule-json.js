@@ -23,7 +23,7 @@ export const isSameName = (left, right) => left.toLowerCase() === right.toLowerC
 
 /**
  * @param {string} text
- * @returns {Members | undefined} nothing for what forms cannot hold: a graph, or variables outside strings
+ * @returns {Members | undefined} nothing for what forms cannot hold, such as a graph
  */
 export function membersOf(text) {
   /** @type {Values} */

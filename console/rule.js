@@ -46,6 +46,9 @@ export function rulePage(parameters, leaving) {
   const commands = new Commands(context);
   const badges = html("span", { className: "badges" });
   const summary = html("div");
+  // Until the rule is found there is nothing to show of it.
+  const body = html("div", { hidden: true }, summary);
+  commands.element.hidden = true;
 
   const problem = keepFresh(leaving, async (signal) => {
     /** @type {[Status, Why]} */
@@ -57,20 +60,15 @@ export function rulePage(parameters, leaving) {
     const phase = statusText(status.status);
     fill(badges, healthBadge(state), phase !== state && live(html("span", { className: "badge" }, phase)));
     fill(summary, findings(why, commands), figures(status));
+    body.hidden = commands.element.hidden = false;
     commands.update(status);
     tab.update?.(status, why);
   });
   const tabLinks = [...TABS].map(([name, { title }]) =>
     html("a", { href: address("rules", { id, tab: name }), ariaCurrent: name === chosen ? "page" : null }, title),
   );
-  return [
-    bar(html("h1", {}, id, " ", badges), commands.element),
-    problem,
-    commands.notice.element,
-    summary,
-    html("nav", { className: "tabs", ariaLabel: "Parts of the rule" }, ...tabLinks),
-    ...tab.nodes,
-  ];
+  body.append(html("nav", { className: "tabs", ariaLabel: "Parts of the rule" }, ...tabLinks), ...tab.nodes);
+  return [bar(html("h1", {}, id, " ", badges), commands.element), problem, commands.notice.element, body];
 }
 
 /**
