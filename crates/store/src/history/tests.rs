@@ -361,7 +361,7 @@ async fn a_selection_gives_exactly_its_rows() {
     assert_eq!(rig.read("s", Selection { before, ..Selection::default() }).0, numbers(0..4321));
 
     let mut reader = rig.history.read(&stream("s"), Selection::default());
-    reader.skip_unless("ts".into(), |range| range.contains(&&brooklet_core::data::Value::Int(START + 10)));
+    reader.skip_unless("ts".into(), |range| range.contains(&&Value::Int(START + 10)));
     assert_eq!(reader.map(|batch| batch.unwrap().len()).sum::<usize>(), 3000);
 }
 
