@@ -12,6 +12,7 @@ pub enum Cause {
     Failed,
     Scheduled,
     NotConnected,
+    Degraded,
     NoInput,
     Undecodable,
     Repaired,

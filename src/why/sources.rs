@@ -30,6 +30,7 @@ pub fn check(evidence: &Evidence<'_>) -> Vec<Finding> {
         // An outer join gives results with one of its streams alone.
         let stops_rows = is_stream && (first.is_some() || !evidence.has_recent_result);
         findings.extend(trouble.map(|finding| finding.stopping(stops_rows)));
+        findings.extend(degraded(source));
         findings.extend(undecodable(evidence, source));
         findings.extend(repaired(source));
     }
@@ -67,6 +68,16 @@ fn connection(source: &Node) -> Option<Finding> {
     };
     let remedy = "Check that the other side is up, and the address and login in the stream's options. It keeps trying.";
     Some(Finding::new(Cause::NotConnected, message, remedy))
+}
+
+fn degraded(source: &Node) -> Option<Finding> {
+    let degradation = source.connectivity.as_ref()?.degradation.as_ref()?;
+    let message = format!("The source of `{}` gives less than was asked of it: {degradation}", source.kind);
+    Some(Finding::new(
+        Cause::Degraded,
+        message,
+        "Its other input goes on. Check the stream's options, and the other side.",
+    ))
 }
 
 fn no_input(evidence: &Evidence<'_>, source: &Node, when: &str) -> Finding {
