@@ -7,8 +7,8 @@ use tokio_util::sync::CancellationToken;
 use crate::error::{EngineError, Result};
 use crate::{Engine, blocking};
 
-/// How many small steps pass between two looks at the cancellation and the memory.
-const STEPS_PER_CHECK: u32 = 256;
+/// How many rows or timers pass between two looks at the cancellation and the memory.
+const ROWS_PER_CHECK: usize = 256;
 /// Work that holds no more than this goes on however full the memory is.
 const SMALL_BYTES: usize = 1 << 20;
 /// Planning recurses as deeply as a query is nested.
@@ -21,7 +21,7 @@ pub struct Job {
     memory: Account,
     /// Past this much in the whole budget, the work ends, so that no live rule is stopped for its sake.
     max_used_bytes: usize,
-    steps: u32,
+    unchecked_rows: usize,
 }
 
 impl Job {
@@ -35,7 +35,7 @@ impl Job {
         let give_way = cancellation.clone();
         let memory = engine.memory().stoppable_account(move |_| give_way.cancel());
         let max_used_bytes = engine.limits().memory_bytes.map_or(usize::MAX, |limit| limit - limit / 4);
-        let mut job = Self { cancellation, budget: engine.memory().clone(), memory, max_used_bytes, steps: 0 };
+        let mut job = Self { cancellation, budget: engine.memory().clone(), memory, max_used_bytes, unchecked_rows: 0 };
         let engine = engine.clone();
         let runtime = Handle::current();
         // A thread cannot get its priority back, so this is none of the runtime's.
@@ -52,11 +52,15 @@ impl Job {
         .await
     }
 
-    /// Counts a small step, and says whether it is time for [`Job::check`].
+    /// Counts a step over so many rows, and says whether it is time for [`Job::check`].
     #[inline]
-    pub(super) fn step(&mut self) -> bool {
-        self.steps = self.steps.wrapping_add(1);
-        self.steps.is_multiple_of(STEPS_PER_CHECK)
+    pub(super) fn step(&mut self, rows: usize) -> bool {
+        self.unchecked_rows += rows.max(1);
+        let is_due = self.unchecked_rows >= ROWS_PER_CHECK;
+        if is_due {
+            self.unchecked_rows = 0;
+        }
+        is_due
     }
 
     /// Fails if the caller has gone, or if there is no room for the `bytes` that the work holds.

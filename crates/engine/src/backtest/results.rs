@@ -67,7 +67,7 @@ fn scan(
     let mut recording = Recording::open(engine.history(), &[Series::Results(rule.clone())], &range);
     let mut numbering = Numbering::default();
     while let Some(instant) = recording.next_instant() {
-        if job.step() {
+        if job.step(instant.rows.len()) {
             job.check(0)?;
         }
         instant.rows.events().for_each(|event| visit(instant.time, numbering.next(instant.time), event.row));

@@ -154,7 +154,7 @@ impl Simulation {
 
     /// Gives one rule the time, and any rows for one of its inputs. Its results go on to their readers.
     fn step(&mut self, position: usize, input: Option<(usize, &Batch)>, job: &mut Job) -> Result<()> {
-        if job.step() {
+        if job.step(input.map_or(0, |(_, rows)| rows.len())) {
             job.check(self.held_bytes())?;
         }
         let rule = &mut self.rules[position];

@@ -114,7 +114,7 @@ impl Sources {
         let mut collector = Collector::default();
         let mut numberings = vec![Numbering::default(); self.sources.len()];
         while let Some(instant) = recording.next_instant() {
-            if job.step() {
+            if job.step(instant.rows.len()) {
                 job.check(collector.bytes)?;
             }
             let source = &self.sources[instant.source];

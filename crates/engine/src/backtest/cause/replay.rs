@@ -123,7 +123,7 @@ impl Replayer {
         let mut next = 0;
         let mut now = run.start;
         loop {
-            if job.step() {
+            if job.step(1) {
                 job.check(player.state_bytes())?;
             }
             let row = run.rows.get(next);
