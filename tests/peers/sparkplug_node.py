@@ -21,8 +21,17 @@ def on_command(_: sparkplug.EdgeNode, message: sparkplug.Message) -> None:
     print(json.dumps({metric.name: metric.value for metric in message.payload.metrics}))
 
 
+arrays = [
+    sparkplug.Metric(timestamp=1000, name=name, datatype=datatype, value=value)
+    for name, datatype, value in [
+        ("counts", sparkplug.DataType.INT16_ARRAY, (-1, 2)),
+        ("levels", sparkplug.DataType.FLOAT_ARRAY, (1.23,)),
+        ("flags", sparkplug.DataType.BOOLEAN_ARRAY, (False, True, True)),
+        ("names", sparkplug.DataType.STRING_ARRAY, ("a", "b")),
+    ]
+]
 client = sparkplug.Client()
-node = sparkplug.EdgeNode("plant", "line1", [], client=client, cmd_callback=on_command)
+node = sparkplug.EdgeNode("plant", "line1", arrays, client=client, cmd_callback=on_command)
 node.register(sparkplug.Device("pump", [temp(0, "temp")]))
 node.connect("127.0.0.1", port=port)
 topic = sparkplug.Topic.from_str("spBv1.0/plant/DDATA/line1/pump")
