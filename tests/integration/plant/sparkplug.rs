@@ -18,7 +18,8 @@ fn node(port: u16, alias: u8) -> Peer {
 fn read_nodes(server: &Server, extra: &Json) {
     server.sql(&format!(r#"CREATE STREAM plant () WITH (TYPE="sparkplug", DATASOURCE="plant/+/+", EXTRA='{extra}')"#));
     let action = json!({"mqtt": {"topic": "rows", "sendSingle": true}});
-    server.rule("read", "SELECT meta(type) AS kind, coalesce(temp, 'none') AS temp FROM plant", &action);
+    let sql = "SELECT meta(type) AS kind, coalesce(temp, 'none') AS temp FROM plant WHERE meta(group) = 'plant'";
+    server.rule("read", sql, &action);
 }
 
 fn listening(server: &Server) -> Client {

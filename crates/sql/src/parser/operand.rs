@@ -129,6 +129,8 @@ fn call(input: Tokens<'_>) -> Step<'_, ExprKind> {
     let (mut rest, mut call) = call_head(input)?;
     if call.function == "date_diff_within" {
         (rest, call.arguments) = span_and_times(rest)?;
+    } else if call.function == "meta" && rest.at("GROUP") {
+        (rest, call.arguments) = keyword_as_key(rest)?;
     } else if !rest.at(")") {
         let argument = if call.function.starts_with("dict") { super::dictionary::argument } else { argument };
         (rest, call.arguments) = list(argument).parse(rest)?;
@@ -137,6 +139,13 @@ fn call(input: Tokens<'_>) -> Step<'_, ExprKind> {
         call.arguments.iter_mut().skip(1).for_each(unit_as_text);
     }
     call_tail(rest, call)
+}
+
+/// `meta(group)` needs no backticks, since no clause can start there.
+fn keyword_as_key(input: Tokens<'_>) -> Step<'_, Vec<Expr>> {
+    let (rest, name) = any_name(input)?;
+    let (rest, key) = node(input.peek().span.start, rest, ExprKind::Name(name.text))?;
+    Ok((rest, vec![key]))
 }
 
 /// From the function's name to its first argument.
