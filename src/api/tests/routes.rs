@@ -38,7 +38,7 @@ async fn refusals_name_the_cause_and_the_remedy() {
         line 1, column 15: there is no stream or table named `dmeo`; did you mean `demo`?
         SELECT * FROM dmeo
                       ^
-        in action 1 (mqt), the sink type `mqt` is not supported; the types are mqtt, memory, queue, file, log, nop, rest, websocket, sql, redis, redisPub, nats, influx, influx2, edgex, kafka; did you mean `mqtt`?
+        in action 1 (mqt), the sink type `mqt` is not supported; the types are mqtt, memory, queue, file, log, nop, rest, websocket, sql, redis, redisPub, nats, influx, influx2, edgex, kafka, sparkplug, modbus; did you mean `mqtt`?
         in action 1 (memory), `topic` is missing; set it to a string
         "a/b" cannot be a rule's id; use up to 128 letters, digits, `_` and `-`
         in the rule's options, `qos` must be one of 0, 1, 2, not "3"

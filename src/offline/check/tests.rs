@@ -143,7 +143,7 @@ fn every_bad_rule_of_a_file_is_reported() {
             rules/a.json:3:42: error: rule `b`: expected an expression, found the end of the text
                 {"id": "b", "sql": "SELECT * FROM s WHERE", "actions": [{"log": {}}]},
                                                          ^
-            rules/a.json:4:65: error: rule `c`: in action 2 (mqqt), the sink type `mqqt` is not supported; the types are mqtt, memory, queue, file, log, nop, rest, websocket, sql, redis, redisPub, nats, influx, influx2, edgex, kafka; did you mean `mqtt`?
+            rules/a.json:4:65: error: rule `c`: in action 2 (mqqt), the sink type `mqqt` is not supported; the types are mqtt, memory, queue, file, log, nop, rest, websocket, sql, redis, redisPub, nats, influx, influx2, edgex, kafka, sparkplug, modbus; did you mean `mqtt`?
                 …": "c", "sql": "SELECT * FROM s", "actions": [{"log": {}}, {"mqqt": {}}]},
                                                                              ^
             rules/a.json:5:98: error: rule `d`: in action 1 (mqtt), `qos` must be 0, 1 or 2, not 3
