@@ -119,7 +119,8 @@ impl LineReader {
     fn commit(&mut self, envelope: Envelope<'_>, out: &mut Batch) {
         let shape = self.shapes.get(self.point.names.iter().map(Text::as_str));
         out.begin_result();
-        if shape.has_duplicates() {
+        let has_false_time = self.point.names[..self.point.fields.end].iter().any(|name| name == TIME_COLUMN);
+        if shape.has_duplicates() || has_false_time {
             out.push(EventRef { row: self.point.with_distinct_names().view(), envelope });
         } else {
             self.point.values.drain(..).for_each(|value| out.stage(value));
@@ -143,8 +144,7 @@ impl Point {
     #[cold]
     fn with_distinct_names(&self) -> Row {
         let mut names = self.names.clone();
-        let mut taken = HashSet::from_iter([names[0].clone()]);
-        taken.extend(names.get(self.fields.end).cloned());
+        let mut taken = HashSet::from_iter([MEASUREMENT_COLUMN, TIME_COLUMN].map(Text::from));
         for part in [self.fields.clone(), self.tags.clone()] {
             for name in &mut names[part.clone()] {
                 while taken.contains(name) {

@@ -39,6 +39,11 @@ fn the_unit_of_a_time_is_told_by_its_size_unless_it_is_set() {
 }
 
 #[test]
+fn a_field_named_time_has_the_same_column_in_a_line_without_a_time() {
+    assert_eq!(lines("m time=5"), "{\"measurement\":\"m\",\"time_1\":5}\n");
+}
+
+#[test]
 fn a_bad_line_fails_alone() {
     let wide = format!("m {}", ["v=1"; 5000].join(","));
     let cases = [
