@@ -96,6 +96,8 @@ fn jetstream_is_provisioned_and_keeps_what_comes_while_either_side_is_away() {
     let sink = json!({"connectionSelector": "bus", "topic": "edgex/out", "deviceName": "rules"});
     server.rule("r", "SELECT n FROM bus", &json!({"edgex": sink}));
     wait_until("the stream is made", || nats.api("STREAM.NAMES", &json!({}))["streams"] == json!(["edgex"]));
+    // A stream is listed a moment before it takes messages.
+    wait_until("the rule reads it", || server.status("r")["source_bus_0_connection_status"] == 1);
 
     let request = |n| [("edgex.events.device.pump", json!({"apiVersion": "v3", "event": event(n)}))];
     nats.store(request(1));
