@@ -186,6 +186,6 @@ fn write_watch_event(watch_event: &WatchEvent, rows: RowEvents, secrets: &KnownS
             write_event("progress", &json!({"done": progress.done, "total": progress.total}), out);
         }
         WatchEvent::End(Ok(())) => write_event("end", &json!({}), out),
-        WatchEvent::End(Err(reason)) => write_event("end", &json!({"error": secrets.redact(reason)}), out),
+        WatchEvent::End(Err(reason)) => write_event("end", &json!({"error": secrets.redact(&reason.to_string())}), out),
     }
 }

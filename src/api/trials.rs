@@ -66,9 +66,8 @@ async fn results(State(api): State<Api>, Path(id): Path<String>) -> Reply {
 fn write_watch_event(watch_event: &WatchEvent, out: &mut Vec<u8>) {
     match watch_event {
         WatchEvent::Message(payload) => events::write_message(payload, out),
-        WatchEvent::Notice(reason) | WatchEvent::End(Err(reason)) => {
-            events::write_message(reason.as_bytes(), out);
-        }
+        WatchEvent::Notice(reason) => events::write_message(reason.as_bytes(), out),
+        WatchEvent::End(Err(error)) => events::write_message(error.to_string().as_bytes(), out),
         WatchEvent::Missed(count) => _ = write!(out, ": {count} missed\n\n"),
         WatchEvent::Rows(_) | WatchEvent::Progress(_) | WatchEvent::End(Ok(())) => out.extend(b":\n\n"),
     }

@@ -35,7 +35,7 @@ pub enum WatchEvent {
     /// How far a query over history has read.
     Progress(Progress),
     /// The last. An error says why there is no more.
-    End(Result<(), String>),
+    End(Result<(), Box<dyn std::error::Error + Send + Sync>>),
 }
 
 impl WatchEvent {

@@ -181,7 +181,7 @@ impl Relay {
         };
         let outcome = tokio::select! {
             () = buffer.deserted.cancelled() => return,
-            outcome = self.run.ended() => outcome.map_err(|error| error.to_string()),
+            outcome = self.run.ended() => outcome,
             never = pouring => never,
             never = buffer.report_connectivity(&self.connectivities) => never,
         };
@@ -189,7 +189,7 @@ impl Relay {
         loop {
             buffer.room().await;
             if !self.subscriber.pour(buffer) {
-                return buffer.offer(WatchEvent::End(outcome));
+                return buffer.offer(WatchEvent::End(outcome.map_err(Into::into)));
             }
         }
     }

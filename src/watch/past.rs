@@ -50,7 +50,7 @@ pub(super) async fn watch_history(engine: &Engine, permit: WatchPermit, request:
     tokio::spawn(async move {
         let _cancel = cancel.drop_guard();
         if let Some(outcome) = buffer.deserted.run_until_cancelled(answering).await {
-            buffer.offer(WatchEvent::End(outcome.map_err(|error| error.to_string())));
+            buffer.offer(WatchEvent::End(outcome.map_err(Into::into)));
         }
     });
     Ok(watch)

@@ -33,7 +33,7 @@ impl Outlet for Listener {
     }
 
     fn end(&self, outcome: Result<(), SourceError>) {
-        self.buffer.offer(WatchEvent::End(outcome.map_err(|error| error.to_string())));
+        self.buffer.offer(WatchEvent::End(outcome.map_err(Into::into)));
     }
 }
 
@@ -85,7 +85,7 @@ pub async fn watch_topics(
         if let Some(subscription) = subscription {
             subscription.close().await;
         }
-        buffer.offer(WatchEvent::End(Err(EngineError::ShuttingDown.to_string())));
+        buffer.offer(WatchEvent::End(Err(EngineError::ShuttingDown.into())));
     });
     _ = tokio::time::timeout(SUBSCRIBE_TIMEOUT, subscribed.cancelled()).await;
     Ok(watch)

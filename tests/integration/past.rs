@@ -17,7 +17,8 @@ fn an_answer_names_the_damage_that_it_has_passed_over() {
     Client::connect(server.mqtt_port).publish("in", readings, false);
     server.wait_for_metric("none", "source_readings_0_records_in_total", READINGS as i64);
     server.terminate();
-    for segment in std::fs::read_dir(server.path("data/store/history")).unwrap() {
+    let folders = std::fs::read_dir(server.path("data/store/history")).unwrap();
+    for segment in folders.flat_map(|folder| std::fs::read_dir(folder.unwrap().path()).unwrap()) {
         std::fs::write(segment.unwrap().path(), "overwritten").unwrap();
     }
     server.start();

@@ -68,7 +68,7 @@ impl PeriodFlags {
     }
 }
 
-fn option(text: &str) -> Result<(String, Json), String> {
+fn option(text: &str) -> Result<(String, Json), Failure> {
     let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
     Ok((name.trim().to_owned(), serde_json::from_str(value).unwrap_or_else(|_| value.into())))
 }
