@@ -135,6 +135,7 @@ fn rates_are_true_and_outlast_a_reload_but_not_the_servers_silence() {
     browser.wait_until_true(has_a_line);
     browser.reload();
     browser.wait_for("in from a 1/s");
+    browser.wait_until_true("document.querySelector('polyline') !== null");
     assert_eq!(browser.evaluate(has_a_line), true);
     browser.wait_for("Rows come out.");
     browser.screenshot("rule");
