@@ -7,6 +7,7 @@ from pathlib import Path
 FOLDER = Path(__file__).resolve().parent
 BENCHMARKS = [
     "cost",
+    "cliffs",
     "growth",
     "latency",
     "cores",
