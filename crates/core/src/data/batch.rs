@@ -392,6 +392,7 @@ impl Batch {
         self.faults.push(error);
     }
 
+    #[inline]
     pub fn push_watermark(&mut self, mark: Timestamp) {
         self.push_mark(Tag::Watermark, mark, 0);
     }
@@ -418,6 +419,7 @@ impl Batch {
         self.begin_result();
     }
 
+    #[inline]
     fn push_mark(&mut self, tag: Tag, time: Timestamp, index: u32) {
         self.heads.push(Head { time, first_value: 0, index, meta: u32::MAX, tag, kind: RowKind::Upsert });
     }
@@ -426,6 +428,14 @@ impl Batch {
 /// Where `item` is among the last few of `list`, to which it is added if it is not.
 #[inline]
 fn index_of<T>(list: &mut Vec<Arc<T>>, item: &Arc<T>) -> u32 {
+    match list.last() {
+        Some(last) if Arc::ptr_eq(last, item) => (list.len() - 1) as u32,
+        _ => index_of_other(list, item),
+    }
+}
+
+#[inline(never)]
+fn index_of_other<T>(list: &mut Vec<Arc<T>>, item: &Arc<T>) -> u32 {
     let back = list.iter().rev().take(4).position(|known| Arc::ptr_eq(known, item)).unwrap_or_else(|| {
         list.push(item.clone());
         0

@@ -78,6 +78,12 @@ impl Shape {
 
     /// The slot of an unqualified name: the earliest source that has it wins.
     pub fn find(&self, name: &str) -> Option<usize> {
+        // Most names differ in length, so among a few columns this beats a binary search.
+        const FEW_COLUMNS: usize = 16;
+        if self.len() <= FEW_COLUMNS {
+            let is_it = |column: &Column| column.name.as_str() == name && column.part != Part::HIDDEN;
+            return self.sorted_slots().find(|&slot| is_it(&self.columns[slot]));
+        }
         self.at_or_after(name, Part::FIRST).filter(|&slot| self.columns[slot].part != Part::HIDDEN)
     }
 

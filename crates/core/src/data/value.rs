@@ -130,6 +130,15 @@ impl Value {
     pub fn heap_bytes(&self) -> usize {
         match self {
             Self::Str(text) if text.is_heap_allocated() => text.len(),
+            Self::Bytes(_) | Self::Array(_) | Self::Object(_) => self.shared_bytes(),
+            _ => 0,
+        }
+    }
+
+    /// The recursive part of [`Value::heap_bytes`], apart so that the rest can be inlined.
+    #[inline(never)]
+    fn shared_bytes(&self) -> usize {
+        match self {
             Self::Bytes(bytes) => bytes.len(),
             Self::Array(items) => items.iter().map(|item| size_of::<Self>() + item.heap_bytes()).sum(),
             Self::Object(row) => row.view().bytes(),

@@ -30,6 +30,8 @@ pub struct StateWriter {
     bytes: Vec<u8>,
     /// A shape is written once, and by its number after that.
     shapes: HashMap<Arc<Shape>, u64>,
+    /// The shape last written, with its number. Most rows repeat it.
+    latest_shape: Option<(Arc<Shape>, u64)>,
 }
 
 impl StateWriter {
@@ -43,6 +45,7 @@ impl StateWriter {
         items.for_each(|item| self.put(item));
     }
 
+    #[inline]
     pub fn put_bytes(&mut self, bytes: &[u8]) {
         self.put(&bytes.len());
         self.bytes.extend_from_slice(bytes);
@@ -66,7 +69,23 @@ impl StateWriter {
         self.put_row(event.row);
         self.put(&event.envelope.time);
         self.put(&(event.envelope.kind == RowKind::Delete));
-        self.put(&event.envelope.meta.cloned());
+        self.put(&event.envelope.meta.is_some());
+        event.envelope.meta.into_iter().for_each(|meta| self.put(meta));
+    }
+
+    /// Writes the same bytes as a `u128` of that value does, without its wide arithmetic.
+    #[inline]
+    fn put_unsigned(&mut self, mut left: u64) {
+        while left >= 0x80 {
+            self.bytes.push(left as u8 | 0x80);
+            left >>= 7;
+        }
+        self.bytes.push(left as u8);
+    }
+
+    #[inline]
+    fn put_signed(&mut self, number: i64) {
+        self.put_unsigned(((number << 1) ^ (number >> 63)) as u64);
     }
 
     pub fn as_bytes(&self) -> &[u8] {
@@ -81,6 +100,7 @@ impl StateWriter {
     pub fn clear(&mut self) {
         self.bytes.clear();
         self.shapes.clear();
+        self.latest_shape = None;
     }
 }
 
@@ -182,10 +202,11 @@ impl Persist for i128 {
 }
 
 macro_rules! persist_integers {
-    ($wide:ty: $($narrow:ty),*) => {$(
+    ($wide:ty, $put:ident($word:ty): $($narrow:ty),*) => {$(
         impl Persist for $narrow {
+            #[inline]
             fn save(&self, into: &mut StateWriter) {
-                into.put(&(*self as $wide));
+                into.$put(*self as $word);
             }
 
             fn load(from: &mut StateReader<'_>) -> Result<Self, StateError> {
@@ -195,10 +216,11 @@ macro_rules! persist_integers {
     )*};
 }
 
-persist_integers!(u128: u8, u16, u32, u64, usize);
-persist_integers!(i128: i32, i64);
+persist_integers!(u128, put_unsigned(u64): u8, u16, u32, u64, usize);
+persist_integers!(i128, put_signed(i64): i32, i64);
 
 impl Persist for bool {
+    #[inline]
     fn save(&self, into: &mut StateWriter) {
         into.put(&u8::from(*self));
     }
@@ -209,6 +231,7 @@ impl Persist for bool {
 }
 
 impl Persist for f64 {
+    #[inline]
     fn save(&self, into: &mut StateWriter) {
         into.bytes.extend_from_slice(&self.to_le_bytes());
     }
@@ -330,8 +353,15 @@ impl Persist for Column {
 
 impl Persist for Arc<Shape> {
     fn save(&self, into: &mut StateWriter) {
+        if let Some((latest, number)) = &into.latest_shape
+            && Arc::ptr_eq(latest, self)
+        {
+            let number = *number;
+            return into.put(&number);
+        }
         let next = into.shapes.len() as u64;
         let number = into.shapes.get(self).copied().unwrap_or(next);
+        into.latest_shape = Some((self.clone(), number));
         into.put(&number);
         if number == next {
             into.shapes.insert(self.clone(), next);
@@ -509,6 +539,19 @@ mod tests {
             let mut changed = bytes.clone();
             changed[at] ^= 0xff;
             let _ = StateReader::new(&changed).get::<Batch>();
+        }
+    }
+
+    #[test]
+    fn a_number_has_the_same_bytes_at_every_width() {
+        fn bytes_of(number: impl Persist) -> Vec<u8> {
+            let mut into = StateWriter::default();
+            into.put(&number);
+            into.into_bytes()
+        }
+        for number in [0, 1, -1, 63, 64, -64, -65, 1 << 40, i64::MAX, i64::MIN] {
+            assert_eq!(bytes_of(number), bytes_of(i128::from(number)));
+            assert_eq!(bytes_of(number as u64), bytes_of(u128::from(number as u64)));
         }
     }
 }
