@@ -4,7 +4,7 @@
 //! then brings them back to where they were, from a snapshot and the steps that it has taken since.
 //! Checkpoints save a large state in the same form, so that they write only the steps.
 //!
-//! Invariant: those steps are bounded by a multiple of the snapshot, so retaking it costs each row little.
+//! Invariant: those steps are bounded by a multiple of the state, so retaking the snapshot costs each row little.
 
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -19,7 +19,9 @@ use brooklet_plan::Pipeline;
 use brooklet_plan::operator::Halt;
 
 const MIN_BUDGET: usize = 64 << 10;
-const BUDGET_PER_SNAPSHOT_BYTE: usize = 4;
+const BUDGET_PER_STATE_BYTE: usize = 4;
+/// Up to this, the budget goes by the memory of the state. Its snapshot is far smaller, and would be retaken every few batches.
+const SMALL_BUDGET: usize = 2 << 20;
 /// Past this, the steps may take only half as much memory as the snapshot does.
 const LARGE_BUDGET: usize = 16 << 20;
 /// How many runs of steps the disk may hold on top of one snapshot.
@@ -123,14 +125,20 @@ impl ReplayLog {
     pub fn add(&mut self, step: Step, pipeline: &Pipeline) {
         self.step_bytes += step.bytes();
         self.steps.push(step);
-        let budget = (BUDGET_PER_SNAPSHOT_BYTE * self.snapshot.len()).clamp(MIN_BUDGET, LARGE_BUDGET);
-        if self.step_bytes > budget.max(self.snapshot.len() / 2) {
+        if self.step_bytes > self.budget(pipeline) {
             // The old one goes first, so that memory never holds two.
             *self = Vec::new().into();
             let mut into = StateWriter::default();
             pipeline.snapshot(&mut into);
             *self = into.into_bytes().into();
         }
+    }
+
+    /// How much memory the steps may take.
+    fn budget(&self, pipeline: &Pipeline) -> usize {
+        let by_state = pipeline.state_bytes().saturating_mul(BUDGET_PER_STATE_BYTE).clamp(MIN_BUDGET, SMALL_BUDGET);
+        let by_snapshot = self.snapshot.len().saturating_mul(BUDGET_PER_STATE_BYTE).min(LARGE_BUDGET);
+        by_state.max(by_snapshot).max(self.snapshot.len() / 2)
     }
 
     /// The steps that checkpoints do not have yet, with the number of their run. `None` where the whole state must
