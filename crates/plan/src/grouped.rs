@@ -38,6 +38,8 @@ pub(super) struct Grouped {
     pub one_row_per_group: bool,
     /// Whether nothing later reads a group's first row.
     pub reads_only_hidden: bool,
+    /// The only columns that the query reads, where it has one source and names them all.
+    pub used_columns: Option<Vec<Text>>,
     /// A query over a table: no window, and all the rows as one result.
     pub over_table: bool,
 }

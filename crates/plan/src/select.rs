@@ -525,6 +525,10 @@ impl Planner<'_> {
         let read_by_where = hidden_reads(&clauses.aggregate_condition);
         let mut aggregates = take(&mut hidden.aggregates);
         aggregates.iter_mut().for_each(|call| call.in_where = read_by_where.contains(&call.column.name));
+        let used_columns = match &scope.sources[..] {
+            [only] if !only.has_wildcard && clauses.process.is_none() => only.used_columns(),
+            _ => None,
+        };
         let grouped = Grouped {
             streams,
             stream_joins: stream_joins.into_iter().map(|join| join.in_window(hidden)).collect(),
@@ -539,6 +543,7 @@ impl Planner<'_> {
             window_values: take(&mut hidden.window_values),
             one_row_per_group: clauses.one_row_per_group,
             reads_only_hidden: !clauses.reads_row,
+            used_columns,
             over_table,
         };
         window::plan(builder, grouped)

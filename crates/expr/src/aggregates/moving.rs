@@ -12,18 +12,19 @@ use super::{Accumulator, Aggregate, Kind};
 
 #[derive(Clone, Debug)]
 pub struct Moving {
-    /// The older panes, oldest on top, each merged with all those below it.
-    older: Vec<Accumulator>,
-    newer: VecDeque<Accumulator>,
-    /// All of `newer` merged, unless the aggregate gathers rows.
+    /// Both stacks, oldest pane first, in one allocation.
+    panes: VecDeque<Accumulator>,
+    /// How many of the panes are the older stack, in which each is merged with all the later ones.
+    older: usize,
+    /// All the newer panes merged, unless the aggregate gathers rows.
     total: Accumulator,
-    /// Of `older` and `newer`.
+    /// Of `panes`.
     bytes: usize,
 }
 
 impl Moving {
     pub fn new(aggregate: &Aggregate) -> Self {
-        Self { older: Vec::new(), newer: VecDeque::new(), total: aggregate.start(), bytes: 0 }
+        Self { panes: VecDeque::new(), older: 0, total: aggregate.start(), bytes: 0 }
     }
 
     pub fn push(&mut self, aggregate: &Aggregate, mut pane: Accumulator) {
@@ -33,35 +34,49 @@ impl Moving {
             (total, pane) => total.merge(pane),
         }
         self.bytes += bytes_of(&pane);
-        self.newer.push_back(pane);
+        self.panes.push_back(pane);
     }
 
     /// Forgets the oldest pane.
     pub fn pop(&mut self, aggregate: &Aggregate) {
         let uses_stacks = !aggregate.gathers_rows() && !matches!(aggregate.kind, Kind::Percentile(_));
-        if uses_stacks && self.older.is_empty() {
-            self.total = aggregate.start();
-            self.bytes = 0;
-            while let Some(mut pane) = self.newer.pop_back() {
-                self.older.last().into_iter().for_each(|later| pane.merge(later));
-                self.bytes += bytes_of(&pane);
-                self.older.push(pane);
-            }
+        if uses_stacks && self.older == 0 {
+            self.move_to_older_stack(aggregate);
         }
-        let Some(oldest) = self.older.pop().or_else(|| self.newer.pop_front()) else { return };
+        let Some(oldest) = self.panes.pop_front() else { return };
+        self.older = self.older.saturating_sub(1);
         self.bytes -= bytes_of(&oldest);
         if let (Accumulator::Numbers(sorted), Accumulator::Numbers(numbers)) = (&mut self.total, &oldest) {
             remove_sorted(sorted, numbers);
         }
     }
 
+    fn move_to_older_stack(&mut self, aggregate: &Aggregate) {
+        self.total = aggregate.start();
+        self.older = self.panes.len();
+        self.bytes = 0;
+        let mut later: Option<&Accumulator> = None;
+        for pane in self.panes.iter_mut().rev() {
+            if let Some(later) = later {
+                pane.merge(later);
+            }
+            self.bytes += bytes_of(pane);
+            later = Some(&*pane);
+        }
+    }
+
+    /// All the older panes merged, if there are any.
+    fn older_total(&self) -> Option<&Accumulator> {
+        self.panes.front().filter(|_| self.older > 0)
+    }
+
     pub fn finish(&self, aggregate: &Aggregate) -> Value {
         if let (Kind::Percentile(percentile), Accumulator::Numbers(sorted)) = (aggregate.kind, &self.total) {
             return percentile.of(sorted);
         }
-        let mut all = self.older.last().map_or_else(|| aggregate.start(), Clone::clone);
+        let mut all = self.older_total().map_or_else(|| aggregate.start(), Clone::clone);
         if aggregate.gathers_rows() {
-            self.newer.iter().for_each(|pane| all.merge(pane));
+            self.panes.range(self.older..).for_each(|pane| all.merge(pane));
         } else {
             all.merge(&self.total);
         }
@@ -70,23 +85,28 @@ impl Moving {
 
     /// Of a `min` or `max`, a number that it holds, or failing that any other value.
     pub fn extreme(&self) -> Option<&Value> {
-        self.older.last().into_iter().chain([&self.total]).filter_map(Accumulator::extreme).min()
+        self.older_total().into_iter().chain([&self.total]).filter_map(Accumulator::extreme).min()
     }
 
+    #[inline]
     pub fn bytes(&self) -> usize {
         size_of::<Self>() + self.bytes + self.total.heap_bytes()
     }
 
     pub fn snapshot(&self, into: &mut StateWriter) {
-        into.put(&(self.older.len(), self.newer.len()));
-        self.older.iter().chain(&self.newer).for_each(|pane| pane.snapshot(into));
+        into.put(&(self.older, self.panes.len() - self.older));
+        let older = self.panes.range(..self.older).rev();
+        older.chain(self.panes.range(self.older..)).for_each(|pane| pane.snapshot(into));
     }
 
     pub fn restore(aggregate: &Aggregate, from: &mut StateReader<'_>) -> Result<Self, StateError> {
         let mut moving = Self::new(aggregate);
         let (older, newer): (usize, usize) = from.get()?;
-        moving.older = (0..older).map(|_| aggregate.restore(from)).collect::<Result<_, _>>()?;
-        moving.bytes = moving.older.iter().map(bytes_of).sum();
+        for _ in 0..older {
+            moving.panes.push_front(aggregate.restore(from)?);
+        }
+        moving.older = older;
+        moving.bytes = moving.panes.iter().map(bytes_of).sum();
         for _ in 0..newer {
             moving.push(aggregate, aggregate.restore(from)?);
         }

@@ -90,6 +90,10 @@ impl WindowCall {
         }
     }
 
+    pub fn is_sliding(&self) -> bool {
+        matches!(self.kind, Kind::Sliding(_))
+    }
+
     /// Whether a row that `WHERE` rejects is no event to this window.
     pub fn follows_where(&self, is_joined: bool) -> bool {
         let does_in_ekuiper =

@@ -124,13 +124,10 @@ fn plan_window(
     if !keeps_rows {
         let keeps_empty = window.keeps_empty(tail.grouping.condition.is_some());
         let unsorted = builder.options().is_event_time && order != Order::Sorted;
-        return Ok(window.add(
-            builder,
-            Grouping { edges, keeps_empty, unsorted, ..tail.grouping },
-            form,
-            is_joined,
-            port,
-        ));
+        // Other windows keep whole rows, which an edit can then read more of. A row for each event costs too much.
+        let used_columns = query.used_columns.filter(|_| window.is_sliding());
+        let grouping = Grouping { edges, keeps_empty, unsorted, used_columns, ..tail.grouping };
+        return Ok(window.add(builder, grouping, form, is_joined, port));
     }
     // The window's bounds reach a later grouping on its rows.
     tail.grouping.forgets_first &= edges.is_empty();

@@ -7,6 +7,8 @@
 //! Invariant: a bad value is left out of its own aggregate only, and its row is reported once. A row
 //! whose condition or key fails belongs to no group.
 
+mod lanes;
+mod narrow;
 mod pane;
 mod per_result;
 mod queue;
@@ -19,12 +21,13 @@ use std::sync::Arc;
 
 use brooklet_core::data::{
     Batch, Column, Envelope, EventRef, Key, Persist, RowError, RowKind, RowRef, Shape, ShapeMemo, StateError,
-    StateReader, StateWriter, Timestamp, Value,
+    StateReader, StateWriter, Text, Timestamp, Value,
 };
 use brooklet_expr::aggregates::Aggregate;
 use brooklet_expr::{Context, Expr, eval_key};
 use foldhash::fast::RandomState;
 
+use self::narrow::NarrowRow;
 pub use self::pane::Pane;
 pub use self::per_result::{GroupResults, ShareAggregates, for_each_result};
 pub use self::queue::PaneQueue;
@@ -78,6 +81,8 @@ pub struct Grouping {
     pub edges: Vec<(Edge, Column)>,
     /// Nothing reads the columns of a group's first row, so they need not be kept.
     pub forgets_first: bool,
+    /// If set, a group keeps only these columns of its first row, and the hidden ones.
+    pub used_columns: Option<Vec<Text>>,
     /// Whether a window without rows gives a result. With keys it never does.
     pub keeps_empty: bool,
     /// Rows come in any order, and "first" goes by their times.
@@ -98,6 +103,8 @@ pub struct Fold {
     aggregates: Vec<Aggregate>,
     edges: Vec<Edge>,
     forgets_first: bool,
+    /// What a group would keep of the row last read, if that is only some of its columns.
+    narrow_row: Option<Box<NarrowRow>>,
     keeps_empty: bool,
     unsorted: bool,
     hasher: RandomState,
@@ -122,7 +129,10 @@ impl Fold {
     pub fn new(grouping: Grouping) -> Self {
         let (aggregates, results): (Vec<_>, Vec<_>) = grouping.aggregates.into_iter().unzip();
         let (edges, bounds): (Vec<_>, Vec<_>) = grouping.edges.into_iter().unzip();
+        let has_groups = !(grouping.keys.is_empty() && aggregates.is_empty());
+        let used_columns = grouping.used_columns.filter(|_| has_groups && !grouping.forgets_first);
         Self {
+            narrow_row: used_columns.map(|columns| Box::new(NarrowRow::new(columns))),
             condition: grouping.condition,
             keeps_empty: grouping.keeps_empty && grouping.keys.is_empty(),
             keys: grouping.keys,
@@ -214,7 +224,11 @@ impl Fold {
     /// What is kept of a row if it is the first of its group.
     #[inline]
     fn as_first_row<'a>(&'a self, event: EventRef<'a>) -> EventRef<'a> {
-        let row = if self.forgets_first { RowRef { shape: &self.no_columns, values: &[] } } else { event.row };
+        let row = match &self.narrow_row {
+            Some(narrow_row) => narrow_row.view(),
+            None if self.forgets_first => RowRef { shape: &self.no_columns, values: &[] },
+            None => event.row,
+        };
         EventRef { row, ..event }
     }
 
@@ -240,6 +254,9 @@ impl Fold {
             return Ok(false);
         }
         eval_key(&mut self.keys, event, cx, &mut self.key)?;
+        if let Some(narrow_row) = &mut self.narrow_row {
+            narrow_row.copy_from(event.row);
+        }
         self.may_clash = false;
         for (aggregate, input) in self.aggregates.iter_mut().zip(&mut self.inputs) {
             *input = aggregate.read(event, cx).unwrap_or_else(|error| {
@@ -326,6 +343,7 @@ pub fn extended(shape: &Shape, columns: &[Column]) -> Arc<Shape> {
 }
 
 /// Roughly the memory that a key holds beyond its own size.
+#[inline]
 pub fn key_bytes(key: &Key) -> usize {
     let spilled = if key.spilled() { size_of_val(&key[..]) } else { 0 };
     spilled + key.iter().map(Value::heap_bytes).sum::<usize>()

@@ -9,9 +9,8 @@ use std::mem::replace;
 use brooklet_core::clock::ClockStep;
 use brooklet_core::data::{Batch, Event, Key, StateError, StateReader, StateWriter, Value};
 use brooklet_expr::aggregates::{Accumulator, Aggregate, Moving};
-use foldhash::HashMap;
-use smallvec::SmallVec;
 
+use super::lanes::{Lane, Lanes};
 use super::{Bounds, Fold, Pane, key_bytes};
 
 /// What one group, or one kept row, had in one pane.
@@ -21,14 +20,8 @@ struct Member {
     position: i64,
     key: Key,
     first: Event,
-}
-
-/// One group across the panes.
-#[derive(Debug)]
-struct Lane {
-    /// The serial numbers of its members.
-    members: VecDeque<usize>,
-    totals: Vec<Moving>,
+    /// The serial number of the next member of its lane, once there is one.
+    next: usize,
 }
 
 #[derive(Debug, Default)]
@@ -36,19 +29,17 @@ pub struct PaneQueue {
     members: VecDeque<Member>,
     /// The serial number of the first member.
     evicted: usize,
-    lanes: HashMap<Key, Lane>,
+    lanes: Lanes,
     bytes: usize,
 }
 
 impl Member {
+    fn new(position: i64, key: Key, first: Event) -> Self {
+        Self { position, key, first, next: 0 }
+    }
+
     fn bytes(&self) -> usize {
         size_of::<Self>() + key_bytes(&self.key) + self.first.row.view().bytes()
-    }
-}
-
-impl Lane {
-    fn bytes(&self) -> usize {
-        size_of::<(Key, Self)>() + self.totals.iter().map(Moving::bytes).sum::<usize>()
     }
 }
 
@@ -58,8 +49,7 @@ impl PaneQueue {
     }
 
     pub fn bytes(&self) -> usize {
-        // The smallest table has four slots, which matters where each partition has a queue.
-        self.bytes + if self.lanes.is_empty() { 0 } else { 3 * size_of::<(Key, Lane)>() }
+        self.bytes + self.lanes.bytes()
     }
 
     pub(super) fn extreme(&self, fold: &Fold, aggregate: usize) -> Option<&Value> {
@@ -69,7 +59,7 @@ impl PaneQueue {
     /// Takes what `pane` holds. Positions never fall.
     pub fn push(&mut self, fold: &mut Fold, position: i64, pane: &mut Pane) {
         pane.drain(fold, |fold, group, accumulators| {
-            self.add_member(fold, Member { position, key: group.key, first: group.first }, |totals| {
+            self.add_member(fold, Member::new(position, group.key, group.first), |totals| {
                 for ((total, aggregate), accumulator) in totals.iter_mut().zip(&fold.aggregates).zip(accumulators) {
                     total.push(aggregate, replace(accumulator, Accumulator::Count(0)));
                 }
@@ -79,14 +69,21 @@ impl PaneQueue {
 
     fn add_member(&mut self, fold: &Fold, member: Member, update: impl FnOnce(&mut [Moving])) {
         if !fold.keeps_rows() {
-            let lane = self.lanes.entry(member.key.clone()).and_modify(|lane| self.bytes -= lane.bytes());
-            let lane = lane.or_insert_with(|| Lane {
-                members: VecDeque::new(),
-                totals: fold.aggregates.iter().map(Moving::new).collect(),
-            });
-            lane.members.push_back(self.evicted + self.members.len());
-            update(&mut lane.totals);
-            self.bytes += lane.bytes();
+            let serial = self.evicted + self.members.len();
+            if let Some(lane) = self.lanes.get_mut(&member.key) {
+                self.members[lane.last - self.evicted].next = serial;
+                lane.last = serial;
+                lane.members += 1;
+                self.bytes -= lane.bytes();
+                update(&mut lane.totals[..]);
+                self.bytes += lane.bytes();
+            } else {
+                let totals = fold.aggregates.iter().map(Moving::new).collect();
+                let mut lane = Lane { first: serial, last: serial, members: 1, totals };
+                update(&mut lane.totals[..]);
+                self.bytes += lane.bytes();
+                self.lanes.insert(member.key.clone(), lane);
+            }
         }
         self.bytes += member.bytes();
         if self.members.capacity() == 0 {
@@ -111,8 +108,9 @@ impl PaneQueue {
             self.bytes -= member.bytes();
             let Some(lane) = self.lanes.get_mut(&member.key) else { continue };
             self.bytes -= lane.bytes();
-            lane.members.pop_front();
-            if lane.members.is_empty() {
+            lane.first = member.next;
+            lane.members -= 1;
+            if lane.members == 0 {
                 self.lanes.remove(&member.key);
             } else {
                 lane.totals.iter_mut().zip(&fold.aggregates).for_each(|(total, aggregate)| total.pop(aggregate));
@@ -132,17 +130,10 @@ impl PaneQueue {
                 fold.emit(member.first.view(), |_, _| Default::default(), bounds, out);
             }
         }
-        for (first, lane) in self.lanes_in_order() {
-            let first = self.members[first - self.evicted].first.view();
+        self.lanes.visit_in_order(|lane| {
+            let first = self.members[lane.first - self.evicted].first.view();
             fold.emit(first, |position, aggregate| lane.totals[position].finish(aggregate), bounds, out);
-        }
-    }
-
-    /// Each with the serial number of its first member.
-    fn lanes_in_order(&self) -> SmallVec<[(usize, &Lane); 4]> {
-        let mut lanes: SmallVec<_> = self.lanes.values().map(|lane| (lane.members[0], lane)).collect();
-        lanes.sort_unstable_by_key(|&(first, _)| first);
-        lanes
+        });
     }
 
     pub fn snapshot(&self, into: &mut StateWriter) {
@@ -152,24 +143,23 @@ impl PaneQueue {
             into.put(&member.key);
             into.put(&member.first);
         }
-        self.lanes_in_order().iter().flat_map(|(_, lane)| &lane.totals).for_each(|total| total.snapshot(into));
+        self.lanes.visit_in_order(|lane| lane.totals.iter().for_each(|total| total.snapshot(into)));
     }
 
     pub fn restore(fold: &Fold, from: &mut StateReader<'_>) -> Result<Self, StateError> {
         let mut queue = Self::default();
         for _ in 0..from.get::<usize>()? {
-            queue.add_member(fold, Member { position: from.get()?, key: from.get()?, first: from.get()? }, |_| {});
+            queue.add_member(fold, Member::new(from.get()?, from.get()?, from.get()?), |_| {});
         }
-        let mut lanes: Vec<_> = queue.lanes.values_mut().collect();
-        lanes.sort_unstable_by_key(|lane| lane.members[0]);
-        for lane in lanes {
+        for lane in queue.lanes.in_order_mut() {
             queue.bytes -= lane.bytes();
             let of_empty_panes = |aggregate: &Aggregate| {
                 let mut total = Moving::new(aggregate);
-                lane.members.iter().for_each(|_| total.push(aggregate, aggregate.start()));
+                (0..lane.members).for_each(|_| total.push(aggregate, aggregate.start()));
                 total
             };
-            lane.totals = fold.restore_group(|aggregate| Moving::restore(aggregate, from), of_empty_panes)?;
+            let totals = fold.restore_group(|aggregate| Moving::restore(aggregate, from), of_empty_panes)?;
+            lane.totals = totals.into_iter().collect();
             queue.bytes += lane.bytes();
         }
         Ok(queue)

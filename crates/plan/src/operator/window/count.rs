@@ -25,7 +25,8 @@ pub struct Counted {
     /// The time of the first event of each window under way.
     starts: VecDeque<Timestamp>,
     open: Pane,
-    complete: PaneQueue,
+    /// Only overlapping windows need it, and it would double the size of every other partition.
+    complete: Option<Box<PaneQueue>>,
 }
 
 impl Count {
@@ -41,18 +42,19 @@ impl Frame for Count {
         if self.starts_window(state.events) {
             state.starts.push_back(arrival.time);
         }
-        work.fill(arrival, &mut state.open, Some(&state.complete));
+        work.fill(arrival, &mut state.open, state.complete.as_deref());
         state.events += 1;
         let ends_window = state.events % self.every == 0 && state.events >= self.size;
         let overlaps = self.every < self.size;
         if overlaps && (ends_window || self.starts_window(state.events)) {
-            state.complete.push(work.fold, state.events - 1, &mut state.open);
+            state.complete.get_or_insert_default().push(work.fold, state.events - 1, &mut state.open);
         }
         let Some(start) = state.starts.pop_front_if(|_| ends_window) else { return };
         let bounds = Bounds { start, end: arrival.time };
         if overlaps {
-            state.complete.evict_before(work.fold, state.events - self.size);
-            state.complete.emit(work.fold, bounds, work.out);
+            let complete = state.complete.get_or_insert_default();
+            complete.evict_before(work.fold, state.events - self.size);
+            complete.emit(work.fold, bounds, work.out);
         } else {
             state.open.emit(work.fold, bounds, work.out);
             state.events = 0;
@@ -62,7 +64,7 @@ impl Frame for Count {
     fn on_clock_step(state: &mut Counted, step: ClockStep) {
         state.starts.iter_mut().for_each(|time| step.apply(time));
         state.open.on_clock_step(step);
-        state.complete.on_clock_step(step);
+        state.complete.iter_mut().for_each(|complete| complete.on_clock_step(step));
     }
 
     fn is_blank(state: &Counted) -> bool {
@@ -70,18 +72,25 @@ impl Frame for Count {
     }
 
     fn bytes(state: &Counted) -> usize {
-        state.starts.len() * size_of::<Timestamp>() + state.open.bytes() + state.complete.bytes()
+        let complete = state.complete.as_deref().filter(|complete| !complete.is_empty());
+        let complete_bytes = complete.map_or(0, |complete| size_of::<PaneQueue>() + complete.bytes());
+        state.starts.len() * size_of::<Timestamp>() + state.open.bytes() + complete_bytes
     }
 
     fn snapshot(state: &Counted, into: &mut StateWriter) {
         into.put(&state.events);
         into.put(&state.starts);
         state.open.snapshot(into);
-        state.complete.snapshot(into);
+        match &state.complete {
+            Some(complete) => complete.snapshot(into),
+            None => PaneQueue::default().snapshot(into),
+        }
     }
 
     fn restore(fold: &Fold, from: &mut StateReader<'_>) -> Result<Counted, StateError> {
         let (events, starts) = from.get()?;
-        Ok(Counted { events, starts, open: Pane::restore(fold, from)?, complete: PaneQueue::restore(fold, from)? })
+        let open = Pane::restore(fold, from)?;
+        let complete = PaneQueue::restore(fold, from)?;
+        Ok(Counted { events, starts, open, complete: (!complete.is_empty()).then(|| Box::new(complete)) })
     }
 }

@@ -1,7 +1,7 @@
 //! The windows that their own events open and close, one for each key of `PARTITION BY`.
 //!
 //! Events come in time order. Invariant: a partition that has something due, or that will expire, has
-//! one timer, set no later than that. A timer that turns out to be early is set again, so an event
+//! a timer, set no later than that. A timer that turns out to be early is set again, so an event
 //! that only postpones a session costs no timer work. Ties go to the older partition.
 
 use std::collections::BTreeMap;
@@ -53,6 +53,36 @@ struct Partition<S> {
     serial: u64,
     last_event: Timestamp,
     timer: Option<Timestamp>,
+    /// A timer that `timer` has come before. It stays set, since a sliding window would set it again after each event.
+    later_timer: Option<Timestamp>,
+}
+
+type Timers = BTreeMap<(Timestamp, u64), Key>;
+
+impl<S: Default> Partition<S> {
+    fn new(serial: u64) -> Self {
+        Self { state: S::default(), serial, last_event: 0, timer: None, later_timer: None }
+    }
+
+    /// Makes sure that a timer is set no later than `due`.
+    fn set_timer(&mut self, due: Timestamp, key: &Key, timers: &mut Timers) {
+        if self.timer.is_some_and(|timer| timer <= due) {
+            return;
+        }
+        timers.insert((due, self.serial), key.clone());
+        let overtaken = self.timer.replace(due);
+        if self.later_timer.is_none() {
+            self.later_timer = overtaken;
+        } else if let Some(overtaken) = overtaken {
+            timers.remove(&(overtaken, self.serial));
+        }
+    }
+
+    fn cancel_timers(&self, timers: &mut Timers) {
+        for timer in self.timer.into_iter().chain(self.later_timer) {
+            timers.remove(&(timer, self.serial));
+        }
+    }
 }
 
 pub struct Keyed<F: Frame> {
@@ -62,7 +92,7 @@ pub struct Keyed<F: Frame> {
     /// How long a partition that waits for nothing but its next event is kept.
     ttl: Option<i64>,
     partitions: HashMap<Key, Partition<F::State>>,
-    timers: BTreeMap<(Timestamp, u64), Key>,
+    timers: Timers,
     next_serial: u64,
     bytes: usize,
     expired: u64,
@@ -89,22 +119,19 @@ impl<F: Frame> Keyed<F> {
             }
             None => {
                 self.next_serial += 1;
-                let new = Partition { state: Default::default(), serial: self.next_serial, last_event: 0, timer: None };
-                self.partitions.entry(key.clone()).or_insert(new)
+                self.partitions.entry(key.clone()).or_insert(Partition::new(self.next_serial))
             }
         };
         change(&mut self.frame, partition);
         // Without keys there is one partition, and keeping it saves allocating its memory again.
         if F::is_blank(&partition.state) && !key.is_empty() {
-            partition.timer.and_then(|timer| self.timers.remove(&(timer, partition.serial)));
+            partition.cancel_timers(&mut self.timers);
             self.partitions.remove(key);
             return;
         }
         self.bytes += Self::bytes_of(key, partition);
-        let due = self.frame.due(&partition.state).or_else(|| expiry(self.ttl, partition));
-        if let Some(due) = due.filter(|&due| partition.timer.is_none_or(|timer| due < timer)) {
-            partition.timer.replace(due).and_then(|timer| self.timers.remove(&(timer, partition.serial)));
-            self.timers.insert((due, partition.serial), key.clone());
+        if let Some(due) = self.frame.due(&partition.state).or_else(|| expiry(self.ttl, partition)) {
+            partition.set_timer(due, key, &mut self.timers);
         }
     }
 
@@ -115,7 +142,7 @@ impl<F: Frame> Keyed<F> {
             let ttl = self.ttl;
             let mut expires = false;
             self.update(|frame, partition| {
-                partition.timer = None;
+                partition.timer = partition.later_timer.take();
                 match frame.due(&partition.state) {
                     Some(due) if due <= timer => frame.on_due(&mut partition.state, work),
                     None if expiry(ttl, partition).is_some_and(|expiry| expiry <= timer) => {
@@ -176,7 +203,7 @@ impl<F: Frame> Schedule for Keyed<F> {
         step.apply(reached);
         for partition in self.partitions.values_mut() {
             step.apply(&mut partition.last_event);
-            partition.timer.iter_mut().for_each(|timer| step.apply(timer));
+            partition.timer.iter_mut().chain(&mut partition.later_timer).for_each(|timer| step.apply(timer));
             F::on_clock_step(&mut partition.state, step);
         }
         let timers = std::mem::take(&mut self.timers).into_iter();
@@ -184,7 +211,7 @@ impl<F: Frame> Schedule for Keyed<F> {
     }
 
     fn bytes(&self) -> usize {
-        self.bytes + self.timers.len() * size_of::<((Timestamp, u64), Key)>()
+        self.bytes + self.timers.len().min(self.partitions.len()) * size_of::<((Timestamp, u64), Key)>()
     }
 
     fn snapshot(&self, into: &mut StateWriter) {

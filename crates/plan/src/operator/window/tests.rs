@@ -89,6 +89,7 @@ fn operators(query: Query) -> Vec<Box<dyn Operator>> {
         aggregates: calls.iter().copied().map(aggregate).collect(),
         edges: vec![(Edge::Start, hidden("start")), (Edge::End, hidden("end"))],
         forgets_first: false,
+        used_columns: None,
         keeps_empty: matches!(query.kind, Kind::Grid { .. }),
         unsorted: !query.sorted,
     };
