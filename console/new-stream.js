@@ -5,7 +5,6 @@ import { seenColumns } from "./completion.js";
 import { Notice, address, bar, button, choice, fill, hint, html, panel, stacked, table } from "./dom.js";
 import { cell } from "./grid.js";
 import { PropertyForm } from "./properties.js";
-import { ENGINE_CONNECTORS } from "./rule-fields.js";
 import { isObject } from "./rule-json.js";
 import { isAdmin } from "./session.js";
 import { highlighted, sqlName } from "./sql-text.js";
@@ -74,7 +73,7 @@ class StreamForm {
    * @param {{connectors: Connector[], topics: Traffic[], taken: string[], leaving: AbortSignal}} context
    */
   constructor(parameters, { connectors, topics, taken, leaving }) {
-    this.#sources = [...connectors, ...ENGINE_CONNECTORS].filter(({ source }) => source);
+    this.#sources = connectors.filter(({ source }) => source);
     this.#taken = taken;
     this.#sampler = new Sampler(leaving, () => this.#draw());
     this.#type = choice(this.#sources.map(({ name }) => name).sort());

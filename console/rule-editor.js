@@ -6,7 +6,6 @@ import { Notice, address, ask, bar, button, callout, copyButton, field, fill, hi
 import { sentence } from "./health.js";
 import { QueryView } from "./query-view.js";
 import { Checker } from "./rule-check.js";
-import { QUERY_OPTIONS } from "./rule-fields.js";
 import { JsonForm, NEW_ACTION, RuleForm } from "./rule-form.js";
 import { membersOf, textOf } from "./rule-json.js";
 import { isAdmin } from "./session.js";
@@ -17,11 +16,15 @@ import { isAdmin } from "./session.js";
  * @property {string} text the JSON that the edit starts from
  * @property {string} [file] the rule file that owns it
  * @property {import("./properties.js").Connector[]} connectors
+ * @property {import("./rule-form.js").RuleFields} fields
  */
 
 /** The id under which a new rule is checked and tried until it has one. */
 const UNNAMED = "unnamed-rule";
 const DRAFT_KEY = "brooklet-rule-draft";
+/** The options that a query takes when it is only tried. */
+const QUERY_OPTIONS =
+  /^(isEventTime|lateTolerance|idleTimeout|maxFuture|maxGap|stateTtl|sendNilField|sendMetaToSink)$/i;
 
 /** @type {import("./main.js").Page} */
 export function ruleEditorPage(parameters, leaving) {
@@ -31,11 +34,12 @@ export function ruleEditorPage(parameters, leaving) {
   const notice = new Notice();
   const content = html("div");
   notice.attempt(async () => {
-    const [connectors, subject] = await Promise.all([
+    const [connectors, fields, subject] = await Promise.all([
       get("overview/connectors", leaving),
+      get("overview/rule-fields", leaving),
       id === null ? newRule(parameters) : storedRule(id, leaving),
     ]);
-    content.append(new Editor({ ...subject, connectors }, leaving).element);
+    content.append(new Editor({ ...subject, connectors, fields }, leaving).element);
   });
   return [heading, notice.element, content];
 }
@@ -94,7 +98,7 @@ class Editor {
     const members = membersOf(draft ?? subject.text);
     this.#trial = new QueryView(leaving);
     this.#form = members
-      ? new RuleForm(members, { connectors: subject.connectors, isNew, leaving, run: () => this.#try() })
+      ? new RuleForm(members, { ...subject, isNew, leaving, run: () => this.#try() })
       : new JsonForm(draft ?? subject.text);
     this.#checker = new Checker({
       isNew,

@@ -2,12 +2,13 @@
 
 import { bar, button, choice, field, fill, hint, html, panel, prose, stacked } from "./dom.js";
 import { PropertyForm } from "./properties.js";
-import { ABOUT_FIELDS, ENGINE_CONNECTORS, OPTION_FIELDS, SENDING_FIELDS, SHAPING_FIELDS } from "./rule-fields.js";
 import { textOf } from "./rule-json.js";
 import { SqlInput } from "./sql-input.js";
 
 /**
  * @typedef {import("./properties.js").Connector} Connector
+ * @typedef {import("./properties.js").Field} Field
+ * @typedef {{options: Field[], about: Field[]}} RuleFields
  * @typedef {import("./rule-check.js").Fault} Fault
  * @typedef {{element: HTMLElement, text: () => string, showFault: (fault: Fault | null) => void}} Form
  *   its element has a `change` event for each edit that is complete
@@ -27,14 +28,14 @@ export class RuleForm {
 
   /**
    * @param {import("./rule-json.js").Members} members
-   * @param {{connectors: Connector[], isNew: boolean, leaving: AbortSignal, run: () => unknown}} context
+   * @param {{connectors: Connector[], fields: RuleFields, isNew: boolean, leaving: AbortSignal, run: () => unknown}} context
    */
-  constructor({ id, sql, actions, options, others }, { connectors, isNew, leaving, run }) {
-    this.#sinks = [...connectors, ...ENGINE_CONNECTORS].filter(({ sink }) => sink);
+  constructor({ id, sql, actions, options, others }, { connectors, fields, isNew, leaving, run }) {
+    this.#sinks = connectors.filter(({ sink }) => sink);
     this.id = html("input", { value: id, spellcheck: false, autocapitalize: "off", placeholder: "overheat" });
     this.sql = new SqlInput(sql, leaving, run);
-    this.#options = new PropertyForm(OPTION_FIELDS, options, []);
-    this.#about = new PropertyForm(ABOUT_FIELDS, others, []);
+    this.#options = new PropertyForm(fields.options, options, []);
+    this.#about = new PropertyForm(fields.about, others, []);
     actions.forEach((action) => this.#add(action));
     const add = button("Add an action", () => {
       this.#add(NEW_ACTION).element.querySelector("select")?.focus();
@@ -149,8 +150,7 @@ class ActionForm {
   #show(values) {
     const type = this.#type.value;
     const connector = this.#sinks.find(({ name }) => name === type);
-    const isLocal = connector !== undefined && ENGINE_CONNECTORS.includes(connector);
-    const fields = [...(connector?.sink ?? []), ...SHAPING_FIELDS, ...(isLocal ? [] : SENDING_FIELDS)];
+    const fields = connector?.sink ?? [];
     const form = this.#forms.get(type) ?? new PropertyForm(fields, values, connector?.destination ?? []);
     this.#forms.set(type, form);
     this.#body.replaceChildren(form.element);

@@ -30,6 +30,7 @@ pub mod fuzz;
 mod offline;
 mod overview;
 mod rule_files;
+mod rule_schema;
 mod table_rows;
 mod transfer;
 mod watch;

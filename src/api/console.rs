@@ -12,7 +12,8 @@ use super::reply::{self, ApiError, Reply, TextBody};
 use super::routes::{Content, Routes};
 use super::{Api, server};
 use crate::overview::{
-    self, ConnectorForm, Flow, FunctionEntry, GatewaySummary, RelationSummary, RuleCheck, RuleThroughput, TableSummary,
+    self, ConnectorForm, Flow, FunctionEntry, GatewaySummary, RelationSummary, RuleCheck, RuleFields, RuleThroughput,
+    TableSummary,
 };
 
 /// Only our own files run, nothing is fetched from elsewhere, and no other site may frame the page.
@@ -50,6 +51,10 @@ pub fn routes() -> Routes {
         .ok(Content::json::<Vec<FunctionEntry>>())
         .read("GET /overview/connectors", "The properties of each type of source and sink", connectors)
         .ok(Content::json::<Vec<ConnectorForm>>())
+        .read("GET /overview/rule-fields", "A rule's options and other members", || async {
+            reply::json(&overview::rule_fields())
+        })
+        .ok(Content::json::<RuleFields>())
         .write("POST /overview/check", "What is wrong with a rule and where, and what state it would lose", check)
         .ok(Content::json::<RuleCheck>())
         .taking(r#"{"id": "hot", "sql": "SELECT * FROM readings", "actions": [{"log": {}}]}"#)

@@ -72,6 +72,10 @@ fn routes() -> Routes {
         .ok(Content::json::<Applied>())
         .read("GET /openapi.json", "This interface, as an OpenAPI document", openapi::serve)
         .ok(Content::json::<serde_json::Map<String, serde_json::Value>>())
+        .read("GET /brooklet.schema.json", "The JSON Schema of rule files", || async {
+            reply::json(&crate::rule_schema::document())
+        })
+        .ok(Content::json::<serde_json::Map<String, serde_json::Value>>())
         .ticketed("POST /backup", "Write the data folder to an archive", backup::take)
         .ok(Content::FILE)
         .merge(relations::routes(Object::Stream))

@@ -12,18 +12,19 @@ use brooklet_core::settings::{Limits, SettingError, time_zone};
 use brooklet_engine::history::HistorySettings;
 use figment::Figment;
 use figment::error::Kind;
-use figment::providers::{Env, Format, Serialized, Toml};
+use figment::providers::{Format, Serialized, Toml};
 use figment::value::{Dict, Value};
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 use tracing::level_filters::LevelFilter;
 
 use super::default_broker::USUAL_ADDRESS;
-use super::ekuiper_config::{EkuiperConfig, environment};
+use super::ekuiper_config::{EkuiperConfig, Variables};
+use super::env_files::EnvFiles;
 use super::logging::LogFormat;
 use super::security::{HttpTls, Listener, MqttTls};
 use super::{Failure, resources};
-use crate::rule_files::read_text;
+use crate::rule_files::{SiteVariables, read_text};
 use brooklet_connectors::mqtt::check_server;
 
 const DEFAULT_FILE: &str = "etc/brooklet.toml";
@@ -93,6 +94,9 @@ pub struct Flags {
     #[arg(long, value_name = "FILE")]
     #[serde(skip)]
     config: Option<PathBuf>,
+    #[command(flatten)]
+    #[serde(skip)]
+    pub env_files: EnvFiles,
     /// The address of the REST interface [default: 127.0.0.1:9081]
     #[arg(long, value_name = "ADDR", hide = LACKS_SERVER)]
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -116,8 +120,8 @@ pub struct Flags {
 }
 
 impl Flags {
-    pub fn in_folder(folder: PathBuf, config: Option<PathBuf>) -> Self {
-        Self { folder, config, ..Self::default() }
+    pub fn in_folder(folder: PathBuf, config: Option<PathBuf>, env_files: EnvFiles) -> Self {
+        Self { folder, config, env_files, ..Self::default() }
     }
 }
 
@@ -141,6 +145,8 @@ pub struct Config {
     pub history: HistorySettings,
     #[serde(skip)]
     pub ekuiper_config: EkuiperConfig,
+    #[serde(skip)]
+    pub variables: SiteVariables,
     pub allow_anonymous: Vec<Listener>,
     pub api_tokens: BTreeMap<String, Token>,
     pub jwt_keys: Option<PathBuf>,
@@ -168,6 +174,7 @@ impl Default for Config {
             limits: Limits::default(),
             history: HistorySettings::default(),
             ekuiper_config: EkuiperConfig::default(),
+            variables: SiteVariables::default(),
             allow_anonymous: Vec::new(),
             api_tokens: BTreeMap::new(),
             jwt_keys: None,
@@ -180,7 +187,17 @@ impl Default for Config {
 
 impl Config {
     pub fn load(flags: &Flags) -> Result<Self, Failure> {
-        let variable = std::env::var_os("BROOKLET_CONFIG").filter(|name| !name.is_empty());
+        let variables = flags.env_files.read()?;
+        if let Some(name) = variables.overriding().find(|name| is_read_from_process(name)) {
+            return Err(format!("{name} can have no effect in `--env-file`; set it in the environment instead").into());
+        }
+        Self::load_with(flags, variables)
+    }
+
+    /// For a caller that has read the site's variables already.
+    pub fn load_with(flags: &Flags, variables: SiteVariables) -> Result<Self, Failure> {
+        let all_variables = variables.all();
+        let variable = variables.get("BROOKLET_CONFIG").filter(|name| !name.is_empty());
         let named = flags.config.clone().or(variable.map(PathBuf::from));
         let usual = flags.folder.join(DEFAULT_FILE);
         let path = named.or_else(|| Some(usual.clone()).filter(|path| path.exists()));
@@ -189,7 +206,7 @@ impl Config {
         };
         let text = path.as_deref().map(read).transpose()?.unwrap_or_default();
         let etc = path.as_deref().unwrap_or(&usual).parent().unwrap_or(".".as_ref());
-        let mut ekuiper_config = EkuiperConfig::read(etc, &environment())?;
+        let mut ekuiper_config = EkuiperConfig::read(etc, &all_variables)?;
         if LACKS_SERVER && [&ekuiper_config.rest, &ekuiper_config.push].iter().any(|it| it.is_chosen()) {
             let unsupported = SettingError::unsupported("the HTTP server", "server");
             ekuiper_config.warnings.push(format!("eKuiper's HTTP addresses have no effect: {unsupported}"));
@@ -198,7 +215,7 @@ impl Config {
         let layers = [
             ("eKuiper's configuration".to_owned(), theirs),
             (path.map_or_else(String::new, |path| path.display().to_string()), Figment::from(Toml::string(&text))),
-            (format!("the {PREFIX}* variables"), variables()),
+            (format!("the {PREFIX}* variables"), settings_in(&all_variables)),
             ("the flags".to_owned(), Figment::from(Serialized::defaults(flags))),
         ];
         // The two ways to name a broker are one choice, which the last layer to make it decides.
@@ -246,7 +263,7 @@ impl Config {
         if choice == (None, None) && config.secures_broker() {
             choice.0 = Some(USUAL_ADDRESS.to_string());
         }
-        Ok(Self { mqtt_listen: choice.0, broker: choice.1, ekuiper_config, ..config })
+        Ok(Self { mqtt_listen: choice.0, broker: choice.1, ekuiper_config, variables, ..config })
     }
 
     /// Such settings ask for the built-in broker: one that happened to have its port would not heed them.
@@ -297,9 +314,9 @@ fn server_setting(layer: &Figment, alone: &Config) -> Option<String> {
 
 /// Each is read as its setting needs, not as it looks: `2024` may name a folder. An empty one is
 /// unset, since that is how a compose file passes on a variable that has no value.
-fn variables() -> Figment {
-    let given = Env::prefixed(PREFIX).filter(|key| is_setting(key.as_str())).split("__");
-    given.iter().filter(|(_, text)| !text.is_empty()).fold(Figment::new(), |all, (key, text)| {
+fn settings_in(variables: &Variables) -> Figment {
+    let given = variables.iter().filter_map(|(name, text)| Some((setting_key(name)?, text.clone())));
+    given.filter(|(_, text)| !text.is_empty()).fold(Figment::new(), |all, (key, text)| {
         let is_list = key.as_str().rsplit('.').next().is_some_and(|name| LISTS.contains(&name));
         let value = if is_list && !text.starts_with('[') {
             Value::from(text.split(',').map(str::trim).collect::<Vec<_>>())
@@ -312,14 +329,27 @@ fn variables() -> Figment {
     })
 }
 
+/// The setting that a variable is for, as `limits.payload_bytes`.
+fn setting_key(variable: &str) -> Option<String> {
+    let (prefix, name) = variable.split_at_checked(PREFIX.len())?;
+    let key = name.to_ascii_lowercase().replace("__", ".");
+    let is_whole = !key.split('.').any(str::is_empty);
+    (prefix.eq_ignore_ascii_case(PREFIX) && is_setting(name) && is_whole).then_some(key)
+}
+
+/// Whether a variable is read where it is used, straight from the environment.
+fn is_read_from_process(variable: &str) -> bool {
+    variable.starts_with("KUIPER_PROPS_") || ["EDGEX_MSG_BASE64_PAYLOAD", "TZ"].contains(&variable)
+}
+
 /// Other `BROOKLET_*` variables are the user's own, for rule files.
 fn is_setting(variable: &str) -> bool {
     SETTINGS.contains(&variable.split("__").next().unwrap_or_default().to_lowercase().as_str())
 }
 
 /// A warning for each variable that is probably a mistyped setting.
-pub fn mistyped_variables() -> Vec<String> {
-    let names = std::env::vars_os().filter_map(|(name, _)| Some(name.to_str()?.strip_prefix(PREFIX)?.to_owned()));
+pub fn mistyped_variables(variables: &SiteVariables) -> Vec<String> {
+    let names = variables.all().into_keys().filter_map(|name| name.strip_prefix(PREFIX).map(str::to_owned));
     let warn = |name: String| {
         let lower = name.to_lowercase();
         let in_section = ["limits", "history", "http_tls", "push_tls", "mqtt_tls", "api_tokens", "mqtt"]

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use super::Failure;
+use crate::rule_schema;
 
 const EXAMPLE: &[(&str, &str)] = &[
     ("rules/plant.sql", include_str!("../../rules/plant.sql")),
@@ -13,7 +14,11 @@ const EXAMPLE: &[(&str, &str)] = &[
 
 /// A file that is there already is never touched.
 pub fn run(folder: &Path) -> Result<(), Failure> {
-    for (name, text) in EXAMPLE {
+    let schema_name = format!("rules/{}", rule_schema::FILE_NAME);
+    let schema = rule_schema::text();
+    let mut files: Vec<(&str, &str)> = EXAMPLE.to_vec();
+    files.push((&schema_name, &schema));
+    for (name, text) in files {
         let path = folder.join(name);
         if path.exists() {
             println!("kept {}, which exists", path.display());

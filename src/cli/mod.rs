@@ -7,6 +7,7 @@ mod config;
 mod credentials;
 mod default_broker;
 mod ekuiper_config;
+mod env_files;
 mod init;
 mod logging;
 mod output;
@@ -55,6 +56,8 @@ enum Command {
     Test(test::Arguments),
     /// Run one query over a file or standard input, with no server
     Run(run::Arguments),
+    /// Print the JSON Schema of rule files, by which editors complete and check them
+    Schema,
     /// Print the script that completes commands in a shell
     Completions { shell: clap_complete::Shell },
     /// Write the data folder's store to an archive, whether or not its server is running
@@ -74,6 +77,7 @@ pub fn main() -> ExitCode {
         Command::Init { folder } => init::run(&folder),
         Command::Check(arguments) => return check::run(&arguments),
         Command::Run(arguments) => run::run(&arguments),
+        Command::Schema => output::bytes(crate::rule_schema::text().as_bytes()),
         Command::Completions { shell } => completions::run(shell),
         Command::Test(arguments) => return test::run(&arguments),
         Command::Backup(arguments) => backup::backup(&arguments),

@@ -1,6 +1,7 @@
-//! Reads credentials and certificates again at SIGHUP.
+//! Reads credentials, certificates and the files of variables again at SIGHUP.
 //!
-//! Invariant: a reload takes effect as a whole or not at all, and never opens a listener that asked for credentials.
+//! Invariant: credentials and certificates are reloaded as a whole or not at all, and so are variables. A reload never
+//! opens a listener that asked for credentials.
 
 use brooklet_broker::Broker;
 use brooklet_broker::access::{SharedCredentials, Users};
@@ -10,6 +11,7 @@ use super::Failure;
 use super::config::{Config, Flags};
 use super::rest::http_access;
 use super::security::secure_broker;
+use crate::rule_files::RuleFolder;
 
 /// Who may use one listener, and what it shows of itself.
 #[derive(Clone)]
@@ -55,9 +57,16 @@ impl Access {
     }
 
     /// Reloads at each of `signals`, and never returns. Reading the files blocks, so it is for the main thread.
-    pub async fn keep_current(mut self, mut signals: ReloadSignals, flags: &Flags, broker: Option<&Broker>) {
+    pub async fn keep_current(
+        mut self,
+        mut signals: ReloadSignals,
+        flags: &Flags,
+        broker: Option<&Broker>,
+        folder: &RuleFolder,
+    ) {
         loop {
             signals.next().await;
+            reload_variables(flags, folder);
             match self.reload(flags, broker) {
                 Ok(()) => tracing::info!("reloaded the credentials and certificates"),
                 Err(error) => tracing::error!("the earlier credentials and certificates stay in use: {error}"),
@@ -96,6 +105,19 @@ impl Access {
             return Err(NeedsRestart::Opened("mqtt_listen"));
         }
         Ok(())
+    }
+}
+
+fn reload_variables(flags: &Flags, folder: &RuleFolder) {
+    if flags.env_files.paths().is_empty() {
+        return;
+    }
+    match flags.env_files.read() {
+        Ok(variables) => {
+            folder.replace_variables(variables);
+            tracing::info!("reloaded the variables of the rule files");
+        }
+        Err(error) => tracing::error!("the earlier variables stay in use: {error}"),
     }
 }
 

@@ -29,7 +29,10 @@ const LAST_REQUESTS: Duration = Duration::from_secs(1);
 pub fn run(flags: &Flags) -> Result<(), Failure> {
     let mut config = Config::load(flags)?;
     let log = logging::start(config.log_level()?, config.log_format, config.ekuiper_config.presets.secrets.clone());
-    mistyped_variables().iter().chain(&config.ekuiper_config.warnings).for_each(|warning| tracing::warn!("{warning}"));
+    mistyped_variables(&config.variables)
+        .iter()
+        .chain(&config.ekuiper_config.warnings)
+        .for_each(|warning| tracing::warn!("{warning}"));
     resources::fit_allocator();
     resources::share_descriptors(&mut config)?;
     let runtime = resources::runtime()?;
@@ -78,7 +81,11 @@ async fn serve(flags: &Flags, config: Config, log: LogControl) -> Result<(), Fai
     let setup = Setup { store: store.clone(), clock: settings.clock, limits: settings.limits, default_broker, push };
     let connectors = brooklet_connectors::registry(setup)?;
     let engine = Engine::open_with(config.ekuiper_config.presets.clone(), settings, store.clone(), connectors).await?;
-    let folder = RuleFolder::new(&engine, &config.rules);
+    let folder = RuleFolder::new(&engine, &config.rules).with_variables(config.variables.clone());
+    // A rule that could write one of these could change what the rule files say.
+    for path in flags.env_files.paths() {
+        engine.planner().file_roots().protect(path, &[]);
+    }
     if config.rules != Config::default().rules && !config.rules.exists() {
         tracing::warn!("there is no rules folder {}; it is read once it appears", config.rules.display());
     }
@@ -100,10 +107,10 @@ async fn serve(flags: &Flags, config: Config, log: LogControl) -> Result<(), Fai
             }
         }
         let _watching = JoinSet::from_iter([folder.clone().watch()]);
-        let http = rest.serve(&engine, folder, broker.clone(), stopping.clone())?;
+        let http = rest.serve(&engine, folder.clone(), broker.clone(), stopping.clone())?;
         tokio::select! {
             () = stop_signal => {}
-            () = access.keep_current(reload_signals, flags, broker.as_ref()) => {}
+            () = access.keep_current(reload_signals, flags, broker.as_ref(), &folder) => {}
         }
         Ok::<_, Failure>(http)
     };

@@ -7,6 +7,7 @@ use jiff::tz::TimeZone;
 use super::Failure;
 use super::config::{Config, Flags};
 use super::default_broker::USUAL_ADDRESS;
+use super::env_files::EnvFiles;
 use crate::offline::Site;
 
 #[derive(clap::Args)]
@@ -20,6 +21,8 @@ pub struct SiteArguments {
     /// The configuration file [default: etc/brooklet.toml, if it is there]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    #[command(flatten)]
+    env_files: EnvFiles,
 }
 
 impl SiteArguments {
@@ -39,7 +42,8 @@ impl SiteArguments {
             None => (Path::new("."), None),
         };
         let within = |path: &Path| if base == Path::new(".") { path.to_owned() } else { base.join(path) };
-        let config = Config::load(&Flags::in_folder(within(Path::new("")), self.config.clone()))?;
+        let flags = Flags::in_folder(within(Path::new("")), self.config.clone(), self.env_files.clone());
+        let config = Config::load(&flags)?;
         let rules = named.map_or_else(|| within(&config.rules), Path::to_owned);
         // eKuiper keeps its rules in `etc` or `data`.
         let needed = self.path.as_ref().or(Some(&rules).filter(|_| !Path::new("etc").is_dir()));
@@ -60,6 +64,7 @@ impl SiteArguments {
             broker: named_broker.unwrap_or_else(|| USUAL_ADDRESS.to_string()),
             has_own_broker: config.broker.is_none(),
             presets: config.ekuiper_config.presets,
+            variables: config.variables,
         })
     }
 }

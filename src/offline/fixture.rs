@@ -26,6 +26,7 @@ impl Folder {
             broker: "127.0.0.1:1883".to_owned(),
             has_own_broker: true,
             presets: Default::default(),
+            variables: Default::default(),
         };
         let folder = Self { site, home };
         files.iter().for_each(|(name, text)| _ = folder.write(name, text));

@@ -4,7 +4,7 @@
 
 pub mod check;
 #[cfg(test)]
-mod fixture;
+pub mod fixture;
 pub mod replay;
 pub mod test;
 
@@ -20,6 +20,8 @@ use brooklet_engine::{Presets, Settings};
 use brooklet_store::{Store, StoreError};
 use jiff::tz::TimeZone;
 
+use crate::rule_files::SiteVariables;
+
 /// The gateway that some rules are meant for, as its configuration describes it.
 #[derive(Clone)]
 pub struct Site {
@@ -33,6 +35,7 @@ pub struct Site {
     pub broker: String,
     pub has_own_broker: bool,
     pub presets: Presets,
+    pub variables: SiteVariables,
 }
 
 impl Site {
@@ -48,6 +51,7 @@ impl Site {
             broker: "tcp://127.0.0.1:1883".to_owned(),
             has_own_broker: true,
             presets: engine.planner().presets().clone(),
+            variables: SiteVariables::default(),
         }
     }
 

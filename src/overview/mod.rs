@@ -16,4 +16,4 @@ pub use gateway::{GatewaySummary, gateway};
 pub use relations::{RelationSummary, relations};
 pub use tables::{TableSummary, table_summaries};
 pub use throughput::{RuleThroughput, throughput};
-pub use vocabulary::{ConnectorForm, FunctionEntry, connectors, functions};
+pub use vocabulary::{ConnectorForm, FunctionEntry, RuleFields, connectors, functions, rule_fields};

@@ -6,6 +6,8 @@ use brooklet_expr::Function;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use crate::rule_schema::properties::{ABOUT, ENGINE_TYPES, OPTIONS, SENDING, SHAPING};
+
 /// One built-in function.
 #[derive(Serialize, JsonSchema)]
 pub struct FunctionEntry {
@@ -20,12 +22,20 @@ pub struct ConnectorForm {
     name: &'static str,
     /// The properties of its sources. Null if it has no such role.
     source: Option<Vec<FormField>>,
+    /// The properties of its sinks, and then those that it shares with other actions.
     sink: Option<Vec<FormField>>,
     /// The properties that say where a sink writes.
     destination: Vec<&'static str>,
 }
 
-/// One property of a connector.
+/// What a rule has beside its id, query and actions.
+#[derive(Serialize, JsonSchema)]
+pub struct RuleFields {
+    options: Vec<FormField>,
+    about: Vec<FormField>,
+}
+
+/// One property of a connector or a rule.
 #[derive(Serialize, JsonSchema)]
 struct FormField {
     name: &'static str,
@@ -43,16 +53,26 @@ pub fn functions() -> Vec<FunctionEntry> {
 
 pub fn connectors(engine: &Engine) -> Vec<ConnectorForm> {
     let present = engine.planner().connectors().all().filter(|connector| connector.is_built_in());
-    present.map(|connector| ConnectorForm::of(connector.descriptor())).collect()
+    let outside = present.map(|connector| ConnectorForm::of(connector.descriptor(), &[SHAPING, SENDING]));
+    let own = ENGINE_TYPES.iter().map(|descriptor| ConnectorForm::of(descriptor, &[SHAPING]));
+    outside.chain(own).collect()
+}
+
+pub fn rule_fields() -> RuleFields {
+    RuleFields {
+        options: OPTIONS.iter().map(FormField::of).collect(),
+        about: ABOUT.iter().map(FormField::of).collect(),
+    }
 }
 
 impl ConnectorForm {
-    fn of(descriptor: &Descriptor) -> Self {
-        let fields = |role| descriptor.has_role(role).then(|| descriptor.properties(role).map(FormField::of).collect());
+    fn of(descriptor: &Descriptor, common_to_sinks: &[&'static [Property]]) -> Self {
+        let of_source = descriptor.properties(Role::Source);
+        let of_sink = descriptor.properties(Role::Sink).chain(common_to_sinks.iter().copied().flatten());
         Self {
             name: descriptor.name,
-            source: fields(Role::Source),
-            sink: fields(Role::Sink),
+            source: descriptor.has_role(Role::Source).then(|| of_source.map(FormField::of).collect()),
+            sink: descriptor.has_role(Role::Sink).then(|| of_sink.map(FormField::of).collect()),
             destination: [descriptor.target_properties, descriptor.server_properties].concat(),
         }
     }

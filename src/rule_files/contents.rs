@@ -115,6 +115,9 @@ impl Contents {
             let schema = SchemaFile { content: text.to_owned(), version: String::new(), owner: Some(file.clone()) };
             return Ok(Self { schema: Some((name, schema)), ..contents });
         }
+        if crate::rule_schema::is_schema(text) {
+            return Ok(contents);
+        }
         let syntax = Syntax::of(file);
         let filled =
             fill_in(text, syntax, variable).map_err(|(at, error)| contents.problem(Lines::new(text).at(at), error))?;

@@ -13,7 +13,7 @@ use serde_json::{Map, Value as Json};
 use sha2::{Digest, Sha256};
 
 use super::text::{habit_at, read_text};
-use super::{FileProblem, RuleFolder};
+use super::{FileProblem, RuleFolder, SiteVariables};
 use crate::ekuiper::ruleset::{Ruleset, WrittenItems, beyond_a_ruleset, import_written_ruleset, item_text};
 
 struct InitFile {
@@ -26,7 +26,7 @@ struct InitFile {
     stamp: Vec<u8>,
 }
 
-fn read(path: &Path, limit: usize) -> Result<Option<InitFile>, Diagnostic> {
+fn read(path: &Path, limit: usize, variables: &SiteVariables) -> Result<Option<InitFile>, Diagnostic> {
     let modified = match path.metadata() {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
         found => found.and_then(|it| it.modified()).map_err(Diagnostic::new)?,
@@ -47,7 +47,7 @@ fn read(path: &Path, limit: usize) -> Result<Option<InitFile>, Diagnostic> {
             // eKuiper has no variables, so this is a dollar sign and a template.
             let text = item_text(item).replace("${{", "$${{");
             let syntax = if part == "rules" { Syntax::Json } else { Syntax::Sql };
-            match fill_in(&text, syntax, &|name| std::env::var(name).ok()) {
+            match fill_in(&text, syntax, &|name| variables.get(name)) {
                 Ok(item) => {
                     let items = if part == "rules" { &mut written.rules } else { &mut written.relations };
                     items.extend(item.written().map(|it| (name.clone(), it)));
@@ -97,8 +97,9 @@ impl RuleFolder {
         let limit = self.engine.limits().document_bytes;
         let store = self.engine.store().clone();
         let name = mark.clone();
+        let variables = self.variables();
         let changed = blocking(move || {
-            let file = read(&path, limit).map_err(EngineError::invalid)?;
+            let file = read(&path, limit, &variables).map_err(EngineError::invalid)?;
             let done = store.get(Section::Settings, &name)?;
             Ok::<_, EngineError>(file.filter(|file| Some(&file.stamp) != done.as_ref()))
         });

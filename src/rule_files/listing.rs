@@ -56,5 +56,7 @@ fn entries(folder: &Path, visited: &mut HashSet<PathBuf>) -> io::Result<Vec<Path
 }
 
 fn is_rule_file(path: &Path) -> bool {
-    path.extension().is_some_and(|it| RULE_EXTENSIONS.iter().any(|known| it.eq_ignore_ascii_case(known)))
+    let has_extension =
+        path.extension().is_some_and(|it| RULE_EXTENSIONS.iter().any(|known| it.eq_ignore_ascii_case(known)));
+    has_extension && !path.ends_with(crate::rule_schema::FILE_NAME)
 }

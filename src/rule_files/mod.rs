@@ -14,6 +14,7 @@ mod scripts;
 mod sync;
 mod text;
 mod undeclared;
+mod variables;
 mod watch;
 
 use std::collections::BTreeMap;
@@ -31,6 +32,7 @@ pub use listing::Listing;
 use schemars::JsonSchema;
 pub use scripts::{script_file_text, scripts_in};
 pub use text::{habit_at, read_text, read_text_from};
+pub use variables::{EnvFileError, SiteVariables};
 
 /// Why a file cannot take effect, in the form for a reply or a log.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, JsonSchema)]
@@ -63,8 +65,8 @@ impl fmt::Display for FileProblem {
 pub struct RuleFolder {
     engine: Engine,
     path: PathBuf,
-    /// Laid over those of the environment.
-    variables: Vec<(String, String)>,
+    /// Marked as changed when they are replaced, which wakes the watcher.
+    variables: tokio::sync::watch::Sender<SiteVariables>,
     problems: std::sync::Arc<parking_lot::Mutex<Vec<FileProblem>>>,
     /// Those of the schemas' files and of each folder's `init.json`, when it was last imported.
     init_problems: std::sync::Arc<parking_lot::Mutex<BTreeMap<&'static str, Vec<FileProblem>>>>,
@@ -80,14 +82,24 @@ impl RuleFolder {
         Self {
             engine: engine.clone(),
             path: path.to_owned(),
-            variables: Vec::new(),
+            variables: tokio::sync::watch::Sender::new(SiteVariables::default()),
             problems: Default::default(),
             init_problems: Default::default(),
         }
     }
 
-    pub fn with_variables(self, variables: Vec<(String, String)>) -> Self {
-        Self { variables, ..self }
+    pub fn with_variables(self, variables: SiteVariables) -> Self {
+        self.replace_variables(variables);
+        self
+    }
+
+    /// A folder that is being watched is then loaded again.
+    pub fn replace_variables(&self, variables: SiteVariables) {
+        self.variables.send_replace(variables);
+    }
+
+    fn variables(&self) -> SiteVariables {
+        self.variables.borrow().clone()
     }
 
     /// Reads every file and applies what has changed. New problems are logged.
@@ -115,7 +127,7 @@ impl RuleFolder {
         let folder = self.path.clone();
         let planner = self.engine.planner().clone();
         let is_needed = has_definitions_from_files(&self.engine.catalog());
-        let variables = self.variables.clone();
+        let variables = self.variables();
         let files = blocking(move || read_folder(&folder, is_needed, &variables, &planner)).await?;
         self.engine.in_transaction(|controller| Box::pin(sync::sync_files(controller, files))).await
     }
@@ -134,7 +146,7 @@ fn has_definitions_from_files(catalog: &Catalog) -> bool {
 }
 
 /// Unless it `is_needed`, the folder may be missing.
-fn read_folder(folder: &Path, is_needed: bool, variables: &[(String, String)], planner: &Planner) -> Result<Files> {
+fn read_folder(folder: &Path, is_needed: bool, variables: &SiteVariables, planner: &Planner) -> Result<Files> {
     let limits = &planner.settings().limits;
     let name_of = |path: &Path| Text::from(path.strip_prefix(folder).unwrap_or(path).to_string_lossy());
     let Listing { files: paths, folders, unreadable } = Listing::of(folder);
@@ -155,10 +167,7 @@ fn read_folder(folder: &Path, is_needed: bool, variables: &[(String, String)], p
     for path in paths.into_iter().filter(|path| *path != folder.join(INIT_FILE)) {
         let name = name_of(&path);
         let problem = |message| FileProblem::new(name.clone(), None, message);
-        let variable = |name: &str| {
-            let given = variables.iter().rfind(|(known, _)| known == name);
-            given.map(|(_, value)| value.clone()).or_else(|| std::env::var(name).ok())
-        };
+        let variable = |name: &str| variables.get(name);
         let text = read_text(&path, limits.document_bytes).map_err(|error| problem(error.text()));
         files.push((name.clone(), text.and_then(|text| Contents::read(&name, &text, &variable, limits))));
     }

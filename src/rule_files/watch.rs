@@ -48,6 +48,7 @@ impl Stamp {
 impl RuleFolder {
     /// Runs until the engine shuts down.
     pub async fn watch(self) {
+        let mut variables = self.variables.subscribe();
         let mut last_failure = None;
         let mut loaded = self.survey().await;
         loop {
@@ -67,6 +68,7 @@ impl RuleFolder {
             let has_problems = !self.problems.lock().is_empty();
             tokio::select! {
                 () = polled => {}
+                _ = variables.changed() => {}
                 // What a file lacked, or what stood in its way, may have been seen to through REST.
                 () = self.engine.redefined(), if has_problems => {}
             }

@@ -11,6 +11,7 @@ mod console_tables;
 mod console_watch;
 mod dictionaries;
 mod edgex;
+mod env_files;
 mod examples;
 mod fixture;
 mod history;

@@ -74,6 +74,16 @@ fn the_examples_tests_pass_fail_and_are_updated() {
 }
 
 #[test]
+fn the_example_names_the_schema_that_init_writes_and_the_command_prints() {
+    let example = example();
+    let rules = example.path().join("rules");
+    let file: Json = serde_json::from_str(&std::fs::read_to_string(rules.join("plant.json")).unwrap()).unwrap();
+    let written = std::fs::read_to_string(rules.join(file["$schema"].as_str().unwrap())).unwrap();
+    assert!(written.contains("sendSingle"));
+    assert_eq!(brooklet(example.path(), &["schema"]), (0, written));
+}
+
+#[test]
 fn check_exits_by_what_it_finds() {
     let example = example();
     let home = example.path();
@@ -83,7 +93,7 @@ fn check_exits_by_what_it_finds() {
 
     edit(&rules, r#""qos": 1"#, r#""note": 1"#);
     let (code, said) = brooklet(home, &["check"]);
-    assert!(code == 0 && said.starts_with("rules/plant.json:17:") && said.contains("has no effect"), "{said}");
+    assert!(code == 0 && said.starts_with("rules/plant.json:16:") && said.contains("has no effect"), "{said}");
     assert_eq!(brooklet(home, &["check", "--strict"]).0, 1);
 
     edit(&rules, r#""note": 1"#, r#""qso": 1"#);

@@ -95,7 +95,7 @@ impl Server {
         self.launch(shell);
     }
 
-    fn launch(&mut self, mut command: Command) {
+    pub fn launch(&mut self, mut command: Command) {
         self.write("log", "");
         let log = || OpenOptions::new().append(true).open(self.path("log")).unwrap();
         let mut process = command.stdout(log()).stderr(log()).spawn().unwrap();

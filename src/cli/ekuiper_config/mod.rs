@@ -37,10 +37,6 @@ pub struct EkuiperConfig {
     pub push: Bound,
 }
 
-pub fn environment() -> Variables {
-    std::env::vars_os().filter_map(|(name, text)| Some((name.into_string().ok()?, text.into_string().ok()?))).collect()
-}
-
 /// Where the sets of a type of source are, within the etc folder.
 pub fn source_file(source_type: &str) -> PathBuf {
     if source_type == "mqtt" { "mqtt_source.yaml".into() } else { format!("sources/{source_type}.yaml").into() }

@@ -10,6 +10,7 @@ use similar::TextDiff;
 use super::backtest;
 use super::client::Remote;
 use crate::backtest::{BacktestReport, BacktestRequest, DEFAULT_SINCE};
+use crate::cli::env_files::EnvFiles;
 use crate::cli::{Failure, output};
 use crate::rule_files::{Applied, Change, Submission};
 
@@ -32,13 +33,17 @@ pub struct Arguments {
     #[arg(long)]
     delete_rows: bool,
     #[command(flatten)]
+    env_files: EnvFiles,
+    #[command(flatten)]
     remote: Remote,
 }
 
 pub fn run(arguments: &Arguments) -> Result<(), Failure> {
-    let &Arguments { ref folder, diff, ref since, prune, delete_rows, ref remote } = arguments;
-    let submission = Submission { prune, delete_rows, dry_run: diff, ..Submission::read(folder, &Limits::default())? };
-    let client = remote.client()?;
+    let &Arguments { ref folder, diff, ref since, prune, delete_rows, ref env_files, ref remote } = arguments;
+    let site = env_files.read()?;
+    let read = Submission::read(folder, &site, &Limits::default())?;
+    let submission = Submission { prune, delete_rows, dry_run: diff, ..read };
+    let client = remote.with_variables(site).client()?;
     let applied: Applied = client.call("POST /apply", serde_json::to_string(&submission)?)?.json()?;
     let mut report: Option<BacktestReport> = None;
     if since.is_some() {

@@ -9,6 +9,7 @@ use serde_json::json;
 
 use super::client::{Client, Remote, Reply};
 use crate::backtest::{BacktestReport, BacktestRequest, DEFAULT_SINCE, ResultChange, ResultCounts};
+use crate::cli::env_files::EnvFiles;
 use crate::cli::{Failure, output};
 use crate::rule_files::Submission;
 
@@ -36,11 +37,14 @@ pub struct Arguments {
     #[arg(long)]
     prune: bool,
     #[command(flatten)]
+    env_files: EnvFiles,
+    #[command(flatten)]
     remote: Remote,
 }
 
 pub fn run(arguments: &Arguments) -> Result<(), Failure> {
-    let Submission { files, variables, .. } = Submission::read(&arguments.folder, &Limits::default())?;
+    let site = arguments.env_files.read()?;
+    let Submission { files, variables, .. } = Submission::read(&arguments.folder, &site, &Limits::default())?;
     let request = BacktestRequest {
         files,
         variables,
@@ -52,7 +56,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         until: arguments.until.clone(),
         show: arguments.show,
     };
-    let report: BacktestReport = ask(&arguments.remote.client()?, &request)?.json()?;
+    let report: BacktestReport = ask(&arguments.remote.with_variables(site).client()?, &request)?.json()?;
     if !arguments.remote.json {
         return print(&report);
     }

@@ -26,6 +26,7 @@ use tokio::time::timeout;
 use super::transport::{self, Unreachable};
 use crate::cli::config::{Config, Flags, socket_address};
 use crate::cli::{Failure, output};
+use crate::rule_files::SiteVariables;
 use brooklet_connector::Tls;
 use brooklet_connector::tls::causes;
 
@@ -36,7 +37,7 @@ const MAX_ERROR_BYTES: u64 = 64 << 10;
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
 /// The options of a command that talks to a server.
-#[derive(clap::Args, Default)]
+#[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Server")]
 pub struct Remote {
     /// The server [default: BROOKLET_URL, or the `http` of the configuration here, or 127.0.0.1:9081]
@@ -57,18 +58,26 @@ pub struct Remote {
     /// Print JSON, for scripts
     #[arg(long, global = true)]
     pub json: bool,
-}
-
-fn or_variable<T: Clone + From<String>>(flag: &Option<T>, variable: &str) -> Option<T> {
-    flag.clone().or_else(|| std::env::var(variable).ok().filter(|it| !it.is_empty()).map(T::from))
+    #[arg(skip)]
+    variables: SiteVariables,
 }
 
 impl Remote {
+    /// Has a site's variables name its server and the token for it, as they would in the environment.
+    pub fn with_variables(&self, variables: SiteVariables) -> Self {
+        Self { variables, ..self.clone() }
+    }
+
+    fn or_variable<T: Clone + From<String>>(&self, flag: &Option<T>, variable: &str) -> Option<T> {
+        flag.clone().or_else(|| self.variables.get(variable).filter(|it| !it.is_empty()).map(T::from))
+    }
+
     pub fn client(&self) -> Result<Client, Failure> {
-        match or_variable(&self.url, "BROOKLET_URL") {
+        match self.or_variable(&self.url, "BROOKLET_URL") {
             Some(url) => self.client_of(&url),
             None => self.local_client(
-                &Config::load(&Flags::default()).map_err(|it| format!("{it}; or name the server with `--url`"))?,
+                &Config::load_with(&Flags::default(), self.variables.clone())
+                    .map_err(|it| format!("{it}; or name the server with `--url`"))?,
             ),
         }
     }
@@ -100,7 +109,7 @@ impl Remote {
             return Err(format!("{url:?} is not a server's URL; write one such as http://127.0.0.1:9081").into());
         };
         let mut headers = HeaderMap::new();
-        if let Some(token) = or_variable(&self.token, "BROOKLET_TOKEN") {
+        if let Some(token) = self.or_variable(&self.token, "BROOKLET_TOKEN") {
             let value = HeaderValue::try_from(format!("Bearer {}", token.trim()));
             headers.insert(AUTHORIZATION, value.map_err(|_| "the token has a character that HTTP does not allow")?);
         }
@@ -122,7 +131,7 @@ impl Remote {
 
     fn tls(&self, pinned: Option<Pem>) -> Result<ClientConfig, Failure> {
         let file = |flag: &'static str, path: &Option<PathBuf>, variable: &str| {
-            let path = or_variable(path, variable)?.to_string_lossy().into_owned();
+            let path = self.or_variable(path, variable)?.to_string_lossy().into_owned();
             Some(Pem::File { property: flag.into(), path })
         };
         let roots = file("--ca-file", &self.ca_file, "BROOKLET_CA_FILE");

@@ -41,7 +41,7 @@ async fn check_rules(site: &Site) -> Result<Checked, EngineError> {
     };
     let connectors = site.connectors(default_broker, Clock::Wall)?;
     let engine = SandboxedEngine::for_checking(site.presets.clone(), site.settings(Clock::Wall), connectors).await?;
-    RuleFolder::new(&engine, &site.rules).check().await
+    RuleFolder::new(&engine, &site.rules).with_variables(site.variables.clone()).check().await
 }
 
 #[cfg(test)]

@@ -90,7 +90,11 @@ impl<'a> Bench<'a> {
         if let Rules::Given(submission) = rules {
             rule_files::apply(&gateway.engine, submission.clone()).await.map_err(|error| failed(&error))?;
         } else {
-            let rules = RuleFolder::new(&gateway.engine, &site.rules).with_variables(test.setting.variables.clone());
+            let mut variables = site.variables.clone();
+            for (name, value) in &test.setting.variables {
+                variables.set(name, value.clone());
+            }
+            let rules = RuleFolder::new(&gateway.engine, &site.rules).with_variables(variables);
             rules.load().await.map_err(|error| failed(&error))?;
             let problems = rules.problems();
             if !problems.is_empty() {

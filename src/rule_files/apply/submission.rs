@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::rule_files::contents::Contents;
 use crate::rule_files::listing::Listing;
-use crate::rule_files::read_text;
+use crate::rule_files::{SiteVariables, read_text};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -27,8 +27,8 @@ pub struct Submission {
 }
 
 impl Submission {
-    /// The rule files in a folder, or one file, with the variables of this process that they name.
-    pub fn read(path: &Path, limits: &Limits) -> Result<Self, Diagnostic> {
+    /// The rule files in a folder, or one file, with those of `variables` that they name.
+    pub fn read(path: &Path, variables: &SiteVariables, limits: &Limits) -> Result<Self, Diagnostic> {
         let (folder, Listing { files, unreadable, .. }) = match path.is_file() {
             true => (path.parent().unwrap_or(path), Listing { files: vec![path.to_owned()], ..Listing::default() }),
             false => (path, Listing::of(path)),
@@ -40,7 +40,7 @@ impl Submission {
         let named = RefCell::new(BTreeMap::new());
         let mut problems = Vec::new();
         let variable = |name: &str| {
-            std::env::var(name).ok().inspect(|value| drop(named.borrow_mut().insert(name.to_owned(), value.clone())))
+            variables.get(name).inspect(|value| drop(named.borrow_mut().insert(name.to_owned(), value.clone())))
         };
         for file in files {
             let name = Text::from(file.strip_prefix(folder).unwrap_or(&file).to_string_lossy());

@@ -123,6 +123,7 @@ impl RuleFolder {
         let inits: Vec<_> = homes.into_iter().flatten().map(|it| it.join(INIT_FILE)).filter(|it| it.exists()).collect();
         inits.iter().for_each(|init| paths.extend((!paths.contains(init)).then(|| init.clone())));
 
+        let variables = self.variables();
         let mut files = Vec::new();
         let mut good = Vec::new();
         for path in &paths {
@@ -137,7 +138,7 @@ impl RuleFolder {
             };
             // eKuiper has no variables, so there this is a dollar sign and a template.
             let text = if is_init { saved.replace("${{", "$${{") } else { saved.clone() };
-            let variable = |name: &str| std::env::var(name).ok();
+            let variable = |name: &str| variables.get(name);
             let syntax = Syntax::of(&name);
             let mut bad_rules = Vec::new();
             match Contents::read_past_bad_rules(&name, &text, &variable, &limits, &mut bad_rules) {

@@ -196,8 +196,9 @@ fn read(text: &str, named: Option<&str>) -> Result<(RuleDefinition, RuleBody), S
     };
     let options = props.take_or("options", Map::new())?;
     props.take::<Json>("description")?;
+    props.take::<Json>("$schema")?;
     // Clients add members of their own, such as `uid`. A slip for one of these either fails or changes no result.
-    props.allow_lookalikes_of(&["id", "sql", "name", "tags", "description"]);
+    props.allow_lookalikes_of(&["id", "sql", "name", "tags", "description", "$schema"]);
     Ok((definition, RuleBody { sql, graph, actions, action_paths, options, review: props.review() }))
 }
 

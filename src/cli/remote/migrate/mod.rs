@@ -56,7 +56,6 @@ pub fn run(Arguments { source, out, dry_run, remote }: &Arguments) -> Result<(),
     if *dry_run {
         return Ok(());
     }
-    let load =
-        if report.files.iter().any(|it| it == files::SECRETS) { "set -a; . ./secrets.env; set +a; " } else { "" };
-    output::line(format!("\nWrote {} files. In {}, run: {load}brooklet serve", report.files.len(), out.display()))
+    let load = if report.files.iter().any(|it| it == files::SECRETS) { " --env-file secrets.env" } else { "" };
+    output::line(format!("\nWrote {} files. In {}, run: brooklet serve{load}", report.files.len(), out.display()))
 }

@@ -139,6 +139,7 @@ fn usual_site(out: &Path, file_roots: &[PathBuf]) -> Site {
         broker: USUAL_ADDRESS.to_string(),
         has_own_broker: false,
         presets: Default::default(),
+        variables: Default::default(),
     }
 }
 
