@@ -59,7 +59,7 @@ pub const ADVANCED: &[Property] = &[
     Property::new("tags", Object, "For the format `influx`: the tags, whose values may be templates"),
     Property::new("tsFieldName", Text, "For the format `influx`: the column that holds the time"),
     Property::new("precision", Text, "For the format `influx`: the unit of times"),
-    Property::new("resendInterval", Duration, "The pause between messages when a backlog is sent"),
+    Property::new("resendInterval", Duration, "A fixed pause between attempts to send"),
     Property::new("enableCache", Flag, "Asks for a backlog, which an action has in any case"),
     Property::new("memoryCacheThreshold", Count, "With `maxDiskCache`, how many messages the backlog may hold"),
     Property::new("maxDiskCache", Count, "With `memoryCacheThreshold`, how many messages the backlog may hold"),
