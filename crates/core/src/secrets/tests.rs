@@ -115,6 +115,7 @@ fn a_url_shows_its_scheme_host_and_port_and_comes_back() {
         ("pump:x@10.0.0.5:1883", "[HIDDEN]@10.0.0.5:1883"),
         ("nats://a:1,nats://b:2", "nats://a:1,nats://b:2"),
         ("sqlite://plant.db", "sqlite://plant.db"),
+        ("rtu:///dev/ttyUSB0?baudRate=19200", "rtu:///dev/ttyUSB0?baudRate=19200"),
         ("http://{{.host}}:80/key/{{.id}}", "http://{{.host}}:80/[HIDDEN]"),
         (r#"{{printf "http://h/key/%s" .id}}"#, "[HIDDEN]"),
         ("http://${HOST}/key/${HOOK}", "http://${HOST}/[HIDDEN]/${HOOK}"),

@@ -52,6 +52,10 @@ pub(super) fn find_in_url(url: &str) -> Vec<Found<'static>> {
 fn secret_parts(url: &str) -> Vec<Found<'static>> {
     let path_from = |start: usize| Found { label: PATH, span: start.min(url.len())..url.len() };
     let first_word = url.split(':').next().unwrap_or_default().trim().to_ascii_lowercase();
+    // A serial port's name and speed are no secrets, and errors must show them.
+    if first_word == "rtu" && !url.contains('@') {
+        return Vec::new();
+    }
     if FILE_SCHEMES.contains(&first_word.as_str()) && !url.contains('@') {
         return Vec::from_iter(url.find('?').map(|mark| path_from(mark + 1)));
     }
