@@ -5,6 +5,8 @@ use brooklet_core::topic::TopicFilter;
 
 use crate::sparkplug::topic::{Kind, NAMESPACE, Topic, check_id, filter};
 
+const MESSAGE_TYPES: [&str; 8] = ["NBIRTH", "NDATA", "NDEATH", "NCMD", "DBIRTH", "DDATA", "DDEATH", "DCMD"];
+
 /// A group, a node and a device, each of which may be any.
 #[derive(Clone)]
 pub struct Scope {
@@ -32,7 +34,8 @@ impl Scope {
             SettingError::about("DATASOURCE", format!("DATASOURCE: {why}; {form}"))
         };
         let levels = Vec::from_iter(datasource.trim().split('/'));
-        if levels[0] == NAMESPACE {
+        let has_type = levels.get(1).is_some_and(|level| MESSAGE_TYPES.contains(level));
+        if levels[0] == NAMESPACE || has_type {
             return Err(refusal(&"leave out the namespace and the type of message"));
         }
         if levels.len() > 3 || levels[..levels.len() - 1].iter().any(|level| level.starts_with('#')) {

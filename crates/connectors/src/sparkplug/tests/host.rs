@@ -179,7 +179,7 @@ fn a_stream_of_one_device_counts_the_messages_of_the_others() {
     assert_eq!(read(&mut host, "DBIRTH/n/pump", 1, birth()), [r#"{"t":0}"#]);
     assert!(read(&mut host, "DBIRTH/n/fan", 2, birth()).is_empty());
     assert_eq!(read(&mut host, "DDATA/n/pump", 3, one(4)), [r#"{"t":4}"#]);
-    for wrong in ["", "spBv1.0/g/#", "g/#/d", "g/n/d/x", "g/a+b"] {
+    for wrong in ["", "spBv1.0/g/#", "g/DDATA/n", "g/#/d", "g/n/d/x", "g/a+b"] {
         assert!(Scope::parse(wrong).is_err(), "{wrong}");
     }
 }
