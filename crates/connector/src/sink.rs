@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
-use brooklet_core::data::{EncodedMessages, RowError};
+use brooklet_core::data::{EncodedMessage, EncodedMessages, RowError};
 use brooklet_store::{StoreError, Transaction};
 
 use super::{BoxFuture, Connectivity};
@@ -38,6 +38,11 @@ pub trait Sink: Send + Sync {
     /// True where the receiver drops a message whose id it has seen. The engine makes each encoded message's attributes one.
     fn wants_ids(&self) -> bool {
         false
+    }
+
+    /// Refuses a message that a delivery would reject without asking the receiver. A rule's test, which delivers nothing, calls it.
+    fn check(&self, _message: EncodedMessage<'_>) -> Result<(), RowError> {
+        Ok(())
     }
 
     /// The engine marks `connectivity` down when a delivery fails. The transport marks it up, whenever it gets through.

@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use brooklet_connector::rows::with_row;
 use brooklet_connector::{
     Addressing, BoxFuture, Connectivity, DeliveryError, DeliveryProgress, Sink, Transport, row_in,
 };
 use brooklet_core::clock::Clock;
-use brooklet_core::data::{EncodedMessages, Text, Timestamp};
+use brooklet_core::data::{EncodedMessage, EncodedMessages, Text, Timestamp};
 use parking_lot::Mutex;
 
 const MAX_BYTES: usize = 256 << 20;
@@ -50,7 +51,7 @@ impl Capture {
 }
 
 pub struct CapturingSink {
-    real: Box<dyn Sink>,
+    real: Arc<dyn Sink>,
     recorder: Recorder,
 }
 
@@ -77,7 +78,8 @@ impl CapturingSink {
             time: 0,
             serial: captured.last_serial,
         };
-        Self { recorder: Recorder { capture: capture.clone(), pattern, has_rows: real.stores_rows(), clock }, real }
+        let recorder = Recorder { capture: capture.clone(), pattern, has_rows: real.stores_rows(), clock };
+        Self { recorder, real: real.into() }
     }
 }
 
@@ -101,11 +103,12 @@ impl Sink for CapturingSink {
     fn open(&self, connectivity: Arc<Connectivity>) -> Box<dyn Transport> {
         connectivity.up();
         let broker = self.writes_to_broker().then(|| self.real.open(connectivity));
-        Box::new(Capturing { recorder: self.recorder.clone(), broker })
+        Box::new(Capturing { real: self.real.clone(), recorder: self.recorder.clone(), broker })
     }
 }
 
 struct Capturing {
+    real: Arc<dyn Sink>,
     recorder: Recorder,
     /// A broker within the process gets the messages too, for the streams that read it.
     broker: Option<Box<dyn Transport>>,
@@ -120,9 +123,16 @@ impl Transport for Capturing {
         Box::pin(async move {
             if let Some(broker) = &mut self.broker {
                 broker.deliver(encoded_messages, progress).await?;
+                encoded_messages.iter().for_each(|message| self.recorder.record(message));
+                progress.settled = encoded_messages.len();
             }
-            self.recorder.record(encoded_messages);
-            progress.settled = encoded_messages.len();
+            for message in encoded_messages.iter().skip(progress.settled) {
+                let refusal = self.real.check(message).err();
+                if refusal.is_none() {
+                    self.recorder.record(message);
+                }
+                progress.settle(refusal.map(|reason| with_row(reason, message)));
+            }
             Ok(())
         })
     }
@@ -133,23 +143,20 @@ impl Transport for Capturing {
 }
 
 impl Recorder {
-    fn record(&self, encoded_messages: &EncodedMessages) {
+    fn record(&self, message: EncodedMessage<'_>) {
         let mut captured = self.capture.0.lock();
-        let time = self.clock.now();
-        captured.bytes =
-            captured.bytes.saturating_add(encoded_messages.bytes() + encoded_messages.len() * size_of::<Sent>());
+        let bytes = message.destination.len() + message.payload.len() + size_of::<Sent>();
+        captured.bytes = captured.bytes.saturating_add(bytes);
         if captured.bytes > MAX_BYTES {
             return;
         }
-        for message in encoded_messages.iter() {
-            let mut sent = Sent { payload: message.payload.to_vec(), time, ..self.pattern.clone() };
-            if let Some(Ok(row)) = self.has_rows.then(|| row_in(message)) {
-                sent.payload = serde_json::Value::from(row.view().to_json()).to_string().into();
-            }
-            if !message.destination.is_empty() {
-                sent.destination = message.destination.to_owned();
-            }
-            captured.messages.push(sent);
+        let mut sent = Sent { payload: message.payload.to_vec(), time: self.clock.now(), ..self.pattern.clone() };
+        if let Some(Ok(row)) = self.has_rows.then(|| row_in(message)) {
+            sent.payload = serde_json::Value::from(row.view().to_json()).to_string().into();
         }
+        if !message.destination.is_empty() {
+            sent.destination = message.destination.to_owned();
+        }
+        captured.messages.push(sent);
     }
 }

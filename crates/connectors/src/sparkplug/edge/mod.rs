@@ -95,6 +95,10 @@ impl Sink for EdgeSink {
         true
     }
 
+    fn check(&self, message: EncodedMessage<'_>) -> Result<(), RowError> {
+        self.0.update(message, 0).map(drop)
+    }
+
     fn open(&self, connectivity: Arc<Connectivity>) -> Box<dyn Transport> {
         let membership = self.0.nodes.join(&self.0.node, self.0.clock, connectivity);
         Box::new(Delivery { settings: self.0.clone(), membership })
