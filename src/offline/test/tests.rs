@@ -71,6 +71,28 @@ expect rule down
 }
 
 #[test]
+#[cfg(all(feature = "modbus", feature = "sparkplug"))]
+fn a_row_that_a_plant_s_sink_would_set_aside_fails_in_a_test_too() {
+    let points = json!([{"name": "bar", "address": 0, "scale": 0.01}]);
+    let rules = [
+        json!({"id": "set", "sql": "SELECT bar FROM s", "actions": [{"modbus": {"server": "tcp://plc", "points": points}}]}),
+        json!({"id": "up", "sql": "SELECT id FROM s", "actions": [{"sparkplug": {"group": "g", "node": "n", "device": "{{.id}}"}}]}),
+    ];
+    let script = r#"send mqtt in/a
+  {"id": "a", "bar": 4.5}
+  {"id": "a/b", "bar": 4500}
+expect rule set
+  modbus {"bar": 4.5}
+expect rule up
+  sparkplug:a {"id": "a"}
+expect errors
+  set `bar` at holding address 0 cannot hold a number (4500): it takes a number from 0 to 655.35
+  up `device`: "a/b" is not a Sparkplug id, which has 1 to 256 bytes, and no /, +, # or control character
+"#;
+    passes(&gateway(SENSORS, &rules), script);
+}
+
+#[test]
 fn a_failure_shows_a_diff_and_the_other_tests_run() {
     check(
         &gateway(SENSORS, &[to_mqtt("hot", "SELECT t, newuuid() AS id FROM s WHERE t > 30")]),

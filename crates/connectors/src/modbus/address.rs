@@ -10,6 +10,18 @@ use serial2_tokio::{Parity, StopBits};
 const USUAL_PORT: u16 = 502;
 const MAX_TIMEOUT: Duration = Duration::from_secs(60);
 const SERIAL_PROPERTIES: [&str; 3] = ["baudRate", "parity", "stopBits"];
+/// What other programs call a property, with its name here. Passing one over would read or write the wrong thing.
+const FOREIGN_PROPERTIES: [(&str, &str); 9] = [
+    ("slave", "unit"),
+    ("slaveId", "unit"),
+    ("slave_id", "unit"),
+    ("unitId", "unit"),
+    ("unit_id", "unit"),
+    ("deviceId", "unit"),
+    ("byteOrder", "order"),
+    ("wordOrder", "order"),
+    ("baud", "baudRate"),
+];
 
 /// One device that answers requests.
 #[derive(Clone, Debug)]
@@ -37,6 +49,9 @@ pub struct SerialSettings {
 impl Unit {
     /// `url` is the value of `setting`.
     pub fn take(setting: &str, url: &str, props: &mut Props) -> Result<Self, SettingError> {
+        if let Some((foreign, ours)) = FOREIGN_PROPERTIES.into_iter().find(|(name, _)| props.peek(name).is_some()) {
+            return Err(SettingError::about(foreign, format!("`{foreign}` is unknown; call it `{ours}`")));
+        }
         let server = Server::take(setting, url.trim(), props)?;
         let id = props.take_or::<u64>("unit", 1)?;
         let id = u8::try_from(id)
@@ -86,6 +101,7 @@ impl Server {
     }
 
     /// The same text for every name of one line, such as a link in /dev/serial and the device that it points to.
+    /// It changes as an adapter is plugged in and out.
     pub fn identity(&self) -> String {
         match self {
             Self::Serial { path, .. } if let Ok(device) = path.canonicalize() => format!("rtu://{}", device.display()),

@@ -22,10 +22,11 @@ use super::rtu::{Port, Unanswered};
 const REST_TIMEOUTS: u32 = 4;
 const MAX_REST: Duration = Duration::from_secs(60);
 
-/// The lines that are in use, by the identities of their servers.
+/// The lines that are in use.
 #[derive(Default)]
 pub struct Lines {
-    open: Mutex<HashMap<String, Weak<Line>>>,
+    /// Each with the server for which it was opened.
+    open: Mutex<Vec<(Server, Weak<Line>)>>,
     unanswered: Arc<Unanswered>,
 }
 
@@ -56,14 +57,16 @@ impl Lines {
     pub fn join(&self, server: &Server) -> Arc<Line> {
         let identity = server.identity();
         let mut open = self.open.lock();
-        open.retain(|_, line| line.strong_count() > 0);
-        if let Some(line) = open.get(&identity).and_then(Weak::upgrade) {
+        open.retain(|(_, line)| line.strong_count() > 0);
+        // A line may have been opened before its adapter was there, so its identity is looked up afresh.
+        let mut same = open.iter().filter(|(other, _)| other == server || other.identity() == identity);
+        if let Some(line) = same.find_map(|(_, line)| line.upgrade()) {
             return line;
         }
         let unanswered = self.unanswered.clone();
         let state = LineState { socket: None, port: None, unanswered, units: HashMap::default() };
         let line = Arc::new(Line { state: state.into(), updating: Default::default() });
-        open.insert(identity, Arc::downgrade(&line));
+        open.push((server.clone(), Arc::downgrade(&line)));
         line
     }
 }

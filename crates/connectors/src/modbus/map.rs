@@ -10,37 +10,20 @@ use std::time::SystemTime;
 use brooklet_connector::ConnectorContext;
 use brooklet_connector::file::contents::read_document;
 use brooklet_connector::file::{CsvOptions, FileRoots, PathError, TableReader};
-use brooklet_core::data::{DataType, Field, Row, Schema};
-use brooklet_core::settings::{Limits, Props, SettingError, choose, intended_name};
+use brooklet_core::data::Row;
+use brooklet_core::settings::{Limits, Props, SettingError};
 use foldhash::HashSet;
 use serde_json::Value as Json;
 
 use super::point::{Order, Point, PointType, Scaling, Table};
+use super::vocabulary::{self, FIELDS, Header, HeaderError, NOTES, is_among};
 
 const MAX_POINTS: usize = 65_536;
 /// What one request can write.
 const MAX_STRING_REGISTERS: u64 = 123;
 
-const FIELDS: [&str; 9] = ["name", "table", "address", "type", "order", "bit", "scale", "offset", "length"];
-/// Fields that only tell a reader about the point.
-const NOTES: [&str; 7] = ["description", "comment", "note", "notes", "unit", "units", "access"];
-
-const TABLES: [(&str, Table); 4] =
-    [("coil", Table::Coil), ("discrete", Table::Discrete), ("holding", Table::Holding), ("input", Table::Input)];
 const ORDERS: [(&str, Order); 4] =
     [("ABCD", Order::Abcd), ("CDAB", Order::Cdab), ("BADC", Order::Badc), ("DCBA", Order::Dcba)];
-const TYPES: [(&str, PointType); 10] = [
-    ("bool", PointType::Bool),
-    ("i16", PointType::Signed { registers: 1 }),
-    ("u16", PointType::Unsigned { registers: 1 }),
-    ("i32", PointType::Signed { registers: 2 }),
-    ("u32", PointType::Unsigned { registers: 2 }),
-    ("i64", PointType::Signed { registers: 4 }),
-    ("u64", PointType::Unsigned { registers: 4 }),
-    ("f32", PointType::F32),
-    ("f64", PointType::F64),
-    ("string", PointType::String { registers: 0 }),
-];
 
 /// The points that `points` gives.
 pub struct RegisterMap {
@@ -56,7 +39,7 @@ pub struct MapFile {
     roots: FileRoots,
     limits: Limits,
     default_order: Order,
-    /// What the file was like when the stream was checked.
+    /// What the file was like when the stream or action was checked.
     pub first_version: Option<FileVersion>,
 }
 
@@ -76,10 +59,8 @@ pub enum MapError {
     File(#[from] io::Error),
     #[error("{place}: {cause}")]
     Point { place: String, cause: SettingError },
-    #[error("its header has no column `{0}`; a register map needs name, address and type")]
-    MissingColumn(&'static str),
-    #[error("the column `{written}` is unknown; did you mean `{intended}`?")]
-    Misspelt { written: String, intended: &'static str },
+    #[error(transparent)]
+    Header(#[from] HeaderError),
     #[error("it must have from 1 to {MAX_POINTS} points")]
     Size,
 }
@@ -132,15 +113,17 @@ fn listed(items: &[Json], default_order: Order) -> Result<Vec<Point>, MapError> 
     builder.finish()
 }
 
-fn is_among(name: &str, names: &[&str]) -> bool {
-    names.iter().any(|known| known.eq_ignore_ascii_case(name))
-}
-
 impl MapFile {
     /// `None` where the file cannot be found. It blocks.
     pub fn version(&self) -> Option<FileVersion> {
         let metadata = self.roots.resolve(&self.path).ok()?.metadata().ok()?;
         Some(FileVersion { modified: metadata.modified().ok()?, bytes: metadata.len() })
+    }
+
+    /// As [`MapFile::version`], off the runtime's threads.
+    pub async fn version_now(&self) -> Option<FileVersion> {
+        let file = self.clone();
+        tokio::task::spawn_blocking(move || file.version()).await.ok()?
     }
 
     /// Puts the file's name before something that is said of it.
@@ -157,53 +140,36 @@ impl MapFile {
             return Err(io::Error::other("it is not a file").into());
         }
         let bytes = read_document(File::open(path)?, self.limits.document_bytes)?;
-        let options = CsvOptions { has_header: true, schema: columns(), limits: self.limits, ..CsvOptions::default() };
+        let options =
+            CsvOptions { has_header: true, schema: Header::schema(), limits: self.limits, ..CsvOptions::default() };
         let mut reader = TableReader::open(&bytes.into(), None, &options)?;
-        let header = reader.header().map(|shape| Vec::from_iter(shape.columns().iter().map(|it| it.name.as_str())));
-        let mut warnings = header.map_or(Ok(Vec::new()), |names| check_header(&names))?;
+        let Some(shape) = reader.header() else {
+            let mut items = Vec::new();
+            while let Some((_, row)) = reader.next_row()? {
+                items.push(Json::Object(row.view().to_json()));
+            }
+            return Ok((listed(&items, self.default_order)?, reader.warnings()));
+        };
+        let names = Vec::from_iter(shape.columns().iter().map(|column| column.name.as_str()));
+        let Header { fields, mut warnings } = Header::of(&names)?;
 
         let mut builder = MapBuilder::new(self.default_order);
         while let Some((line, row)) = reader.next_row()? {
-            builder.add(cells_of(&row)).map_err(|cause| MapError::Point { place: format!("line {line}"), cause })?;
+            let cells = cells_of(&row, &fields);
+            builder.add(cells).map_err(|cause| MapError::Point { place: format!("line {line}"), cause })?;
         }
         warnings.extend(reader.warnings());
         Ok((builder.finish()?, warnings))
     }
 }
 
-/// An address stays text, since it may be in hexadecimal.
-fn columns() -> Schema {
-    let field = |name: &str| {
-        let is_number = ["scale", "offset", "bit", "length"].contains(&name);
-        Field {
-            name: name.into(),
-            data_type: if is_number { DataType::Float } else { DataType::String },
-            default: None,
-        }
-    };
-    Schema { fields: FIELDS.map(field).into() }
-}
-
-/// Returns a warning for each column that has no effect, since it may be a field under another name.
-fn check_header(names: &[&str]) -> Result<Vec<String>, MapError> {
-    let absent = Vec::from_iter(FIELDS.into_iter().filter(|field| !is_among(field, names)));
-    let mut warnings = Vec::new();
-    for &name in names.iter().filter(|name| !is_among(name, &FIELDS) && !is_among(name, &NOTES)) {
-        if let Some(intended) = intended_name(name, &absent) {
-            return Err(MapError::Misspelt { written: name.to_owned(), intended });
-        }
-        warnings.push(format!("the column `{name}` has no effect; a point has {}", FIELDS.join(", ")));
-    }
-    match ["name", "address", "type"].into_iter().find(|required| absent.contains(required)) {
-        Some(missing) => Err(MapError::MissingColumn(missing)),
-        None => Ok(warnings),
-    }
-}
-
-fn cells_of(row: &Row) -> Props {
+/// `fields` has the field of each column that is one.
+fn cells_of(row: &Row, fields: &[Option<&'static str>]) -> Props {
     let mut cells = Props::default();
-    for (name, value) in row.view().iter() {
-        cells.set(name, value.as_str().map_or_else(|| value.to_json(), |text| text.trim().into()));
+    for (field, value) in fields.iter().zip(row.view().values) {
+        if let Some(field) = field {
+            cells.set(field, value.as_str().map_or_else(|| value.to_json(), |text| text.trim().into()));
+        }
     }
     cells
 }
@@ -215,16 +181,18 @@ impl MapBuilder {
 
     fn add(&mut self, mut fields: Props) -> Result<(), SettingError> {
         let name: String = fields.require("name")?;
-        let table = fields.take_choice("table", &TABLES)?.unwrap_or(Table::Holding);
+        let table = fields.take::<String>("table")?.map_or(Ok(Table::Holding), |it| vocabulary::table(&it))?;
+        let is_marked_read_only = fields.take::<String>("access")?.is_some_and(|it| vocabulary::is_read_only(&it));
         let point_type = take_type(&mut fields, table)?;
         let order = fields.take_choice("order", &ORDERS)?.unwrap_or(self.default_order);
         let point = Point {
             name: name.as_str().into(),
             table,
-            address: take_address(&mut fields)?,
+            address: take_address(&mut fields, &name)?,
             point_type,
             order: if table.holds_bits() { Order::Abcd } else { order },
             scaling: take_scaling(&mut fields, point_type)?,
+            is_writable: table.is_writable() && !is_marked_read_only,
         };
         if point.end() > 1 << 16 {
             return Err(SettingError::new(format!("{point} goes past the last address, 65535")));
@@ -241,25 +209,26 @@ impl MapBuilder {
     }
 }
 
-fn take_address(fields: &mut Props) -> Result<u16, SettingError> {
-    let written: String = fields.require("address")?;
+fn take_address(fields: &mut Props, name: &str) -> Result<u16, SettingError> {
+    let missing =
+        || SettingError::new(format!("`{name}` has no `address`; give it one, or remove it if it is a heading"));
+    let written = fields.take::<String>("address")?.ok_or_else(missing)?;
     let address = match written.to_ascii_lowercase().strip_prefix("0x") {
         Some(digits) => u16::from_str_radix(digits, 16),
         // Any other fraction is refused, since 1.000 may be a thousand.
         None => written.strip_suffix(".0").unwrap_or(&written).parse(),
     };
     address.map_err(|_| {
-        SettingError::new(format!("`address` must be from 0 to 65535, written as in 107 or 0x6B, not {written:?}"))
+        let is_of_six_digits = written.parse::<u32>().is_ok_and(|number| (100_001..=465_536).contains(&number));
+        let hint = if is_of_six_digits { "; a manual's 400001 is holding address 0" } else { "" };
+        SettingError::new(format!(
+            "`address` must be from 0 to 65535, written as in 107 or 0x6B, not {written:?}{hint}"
+        ))
     })
 }
 
 fn take_type(fields: &mut Props, table: Table) -> Result<PointType, SettingError> {
-    // Manuals write uint16 and float32.
-    let shortened = |word: String| word.to_lowercase().replace("uint", "u").replace("int", "i").replace("float", "f");
-    let written = fields.take::<String>("type")?;
-    let named =
-        written.map(|it| choose("type", &shortened(it.clone()), &TYPES).or_else(|_| choose("type", &it, &TYPES)));
-    let named = named.transpose()?;
+    let named = fields.take::<String>("type")?.map(|written| vocabulary::point_type(&written)).transpose()?;
     let bit = fields.take::<u64>("bit")?;
     let length = fields.take::<u64>("length")?;
     if table.holds_bits() {

@@ -17,5 +17,6 @@ mod sink;
 mod source;
 #[cfg(test)]
 mod tests;
+mod vocabulary;
 
 pub(crate) use self::connector::register;

@@ -59,6 +59,8 @@ pub struct Point {
     pub point_type: PointType,
     pub order: Order,
     pub scaling: Option<Scaling>,
+    /// False in a table that can only be read, and where the map says so.
+    pub is_writable: bool,
 }
 
 /// A value that a point cannot hold.

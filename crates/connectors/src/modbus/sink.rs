@@ -1,27 +1,32 @@
 //! The sink that writes a row's columns to the points of their names.
 //!
 //! Invariant: rows are written in their order, and nothing of a row is written unless all its values fit their points.
+//! The points are those of the map's file as it is at the time, so none is written at an address that has been corrected.
 
 use std::borrow::Cow;
 use std::sync::Arc;
+use std::time::Duration;
 
 use brooklet_connector::rows::with_row;
 use brooklet_connector::{
     BoxFuture, Connectivity, ConnectorContext, DeliveryError, DeliveryProgress, Sink, Transport, row_in,
 };
-use brooklet_core::data::{EncodedMessages, Row, RowError};
+use brooklet_core::data::{EncodedMessage, EncodedMessages, Row, RowError};
 use brooklet_core::settings::{Props, SettingError};
+use tokio::task::spawn_blocking;
 use tokio_modbus::{ExceptionCode, Request, Response};
 
 use super::address::Unit;
 use super::error::{Refusal, RequestError};
 use super::line::{Line, Lines};
-use super::map::RegisterMap;
+use super::map::{FileVersion, MapFile, RegisterMap};
 use super::point::{Point, PointType, Table};
 use super::poll::{describe, read};
 
 /// The most registers in one request. Coils are held to it too.
 const MAX_WRITTEN: usize = 123;
+/// An edited map that stays the same for this long is taken not to be half written.
+const SETTLING_TIME: Duration = Duration::from_millis(200);
 
 /// A checked modbus action.
 struct ModbusSink(Arc<Settings>);
@@ -29,12 +34,17 @@ struct ModbusSink(Arc<Settings>);
 struct Settings {
     lines: Arc<Lines>,
     unit: Unit,
-    points: Vec<Point>,
+    /// As they were when the action was checked.
+    points: Arc<[Point]>,
+    file: Option<MapFile>,
 }
 
 /// An open sink.
 struct Writer {
     settings: Arc<Settings>,
+    points: Arc<[Point]>,
+    /// Of the file that `points` are from.
+    version: Option<FileVersion>,
     line: Arc<Line>,
     connectivity: Arc<Connectivity>,
 }
@@ -52,14 +62,14 @@ pub fn sink(
 ) -> Result<Box<dyn Sink>, SettingError> {
     let server: String = props.require("server")?;
     let unit = Unit::take("server", &server, props)?;
-    let points = RegisterMap::take(props, engine)?.points;
-    if !points.iter().any(|point| point.table.is_writable()) {
+    let RegisterMap { points, file } = RegisterMap::take(props, engine)?;
+    if !points.iter().any(|point| point.is_writable) {
         return Err(SettingError::about(
             "points",
-            "`points` has none that can be written: a coil, or a holding register",
+            "`points` has none that can be written: a coil or a holding register that is not marked as read-only",
         ));
     }
-    Ok(Box::new(ModbusSink(Arc::new(Settings { lines: lines.clone(), unit, points }))))
+    Ok(Box::new(ModbusSink(Arc::new(Settings { lines: lines.clone(), unit, points: points.into(), file }))))
 }
 
 impl Sink for ModbusSink {
@@ -71,10 +81,20 @@ impl Sink for ModbusSink {
         true
     }
 
+    fn check(&self, message: EncodedMessage<'_>) -> Result<(), RowError> {
+        writes_of(&row_in(message)?, &self.0.points).map(drop)
+    }
+
     fn open(&self, connectivity: Arc<Connectivity>) -> Box<dyn Transport> {
         // There is no connection to make before the first row, and so nothing to be wrong.
         connectivity.up();
-        Box::new(Writer { settings: self.0.clone(), line: self.0.lines.join(&self.0.unit.server), connectivity })
+        Box::new(Writer {
+            settings: self.0.clone(),
+            points: self.0.points.clone(),
+            version: self.0.file.as_ref().and_then(|file| file.first_version),
+            line: self.0.lines.join(&self.0.unit.server),
+            connectivity,
+        })
     }
 }
 
@@ -89,8 +109,9 @@ impl Transport for Writer {
             if progress.settled >= messages.len() {
                 return Ok(());
             }
+            self.follow_map().await?;
             let message = messages.get(progress.settled);
-            let rejection = match row_in(message).and_then(|row| writes_of(&row, &self.settings.points)) {
+            let rejection = match row_in(message).and_then(|row| writes_of(&row, &self.points)) {
                 Err(flaw) => Some(flaw),
                 // No failure counts as the row's, since a probe would write a later set point before an earlier one.
                 Ok(writes) => self
@@ -110,19 +131,31 @@ impl Transport for Writer {
 
 /// In the order of the points. A null leaves its point as it is.
 fn writes_of<'a>(row: &Row, points: &'a [Point]) -> Result<Vec<Write<'a>>, RowError> {
+    check_case(row, points)?;
     let mut given = points.iter().filter_map(|point| Some((point, row.get(&point.name)?))).peekable();
     if given.peek().is_none() {
-        let example = points.iter().find(|point| point.table.is_writable()).map_or("", |point| &point.name);
+        let example = points.iter().find(|point| point.is_writable).map_or("", |point| &point.name);
         return Err(RowError::new(format!("no column is named as a point is; select one `AS {example}`, say")));
     }
     let mut writes = Vec::new();
     for (point, value) in given.filter(|(_, value)| !value.is_null()) {
-        if !point.table.is_writable() {
+        if !point.is_writable {
             return Err(RowError::new(format!("{point} cannot be written; leave that column out")));
         }
         writes.push(Write { point, words: point.encode(value).map_err(RowError::new)? });
     }
     Ok(writes)
+}
+
+/// Refuses a column that would be passed over only for its case, which would leave a set point unwritten in silence.
+fn check_case(row: &Row, points: &[Point]) -> Result<(), RowError> {
+    for (column, _) in row.view().iter().filter(|(column, _)| !points.iter().any(|point| point.name == *column)) {
+        let is_meant = |point: &&Point| point.name.eq_ignore_ascii_case(column) && row.get(&point.name).is_none();
+        if let Some(Point { name, .. }) = points.iter().find(is_meant) {
+            return Err(RowError::new(format!("no point is named `{column}`; did you mean `{name}`?")));
+        }
+    }
+    Ok(())
 }
 
 /// How many of `writes`, from the first on, one request can make.
@@ -141,6 +174,26 @@ fn run_length(writes: &[Write<'_>]) -> usize {
 }
 
 impl Writer {
+    /// Takes up an edit of the map's file. Rows wait while the file is wrong, since its old points may be too.
+    async fn follow_map(&mut self) -> Result<(), DeliveryError> {
+        let Some(file) = &self.settings.file else { return Ok(()) };
+        let version = file.version_now().await;
+        if version == self.version {
+            return Ok(());
+        }
+        let wait = |reason: String| DeliveryError::unreachable(file.describe(reason));
+        tokio::time::sleep(SETTLING_TIME).await;
+        let edited = file.clone();
+        let outcome = spawn_blocking(move || edited.read()).await.map_err(|error| wait(error.to_string()))?;
+        let (points, _) = outcome.map_err(|error| wait(error.to_string()))?;
+        if file.version_now().await != version {
+            return Err(wait("it is being saved".to_owned()));
+        }
+        self.points = points.into();
+        self.version = version;
+        Ok(())
+    }
+
     /// Returns which points the unit refused, if any. The others are written.
     async fn write_all(&self, mut writes: &[Write<'_>]) -> Result<Option<RowError>, RequestError> {
         let mut refused = Vec::new();

@@ -131,8 +131,7 @@ impl MapWatch {
 
     /// The points of a file that has changed, once it has stayed the same for a poll and so is not half written.
     async fn edited_points(&mut self) -> Option<Vec<Point>> {
-        let file = self.file.clone();
-        let version = spawn_blocking(move || file.version()).await.ok()?;
+        let version = self.file.version_now().await;
         let is_settled = std::mem::replace(&mut self.seen, version) == version;
         if version == self.read || !is_settled {
             return None;

@@ -114,9 +114,27 @@ fn a_spreadsheet_gives_the_points_of_a_clean_list() {
 }
 
 #[test]
+fn a_map_in_a_maker_s_words_gives_the_same_points() {
+    let expected = points(json!([
+        {"name": "flow", "table": "input", "address": 0, "type": "f32", "order": "CDAB"},
+        {"name": "total", "address": 2, "type": "i32", "scale": 0.1, "access": "r"},
+        {"name": "limit", "address": 4, "type": "u16"},
+    ]));
+    let saved = "Tag Name;Register Type;Start Address;Data_Type;Byte Order;Multiplier;R/W\n\
+                 flow;Input Register;0;REAL;CDAB;1;R\ntotal;4x;2;SINT32;;0,1;Read only\nlimit;Holding Registers;4;WORD;;;R/W\n";
+    assert_eq!(from_file(saved.as_bytes()).unwrap(), (expected.unwrap(), Vec::new()));
+}
+
+#[test]
 fn a_file_that_could_be_misread_is_refused_or_warned_of() {
     for (text, expected) in [
-        ("name,address,data type\na,0,f32\n", "no column `type`"),
+        ("name,address,format\na,0,f32\n", "no column `type`"),
+        ("name,address,type,Gain\na,0,u16,10\n", "name it `scale`"),
+        ("name,address,type,Word Swap\na,0,u32,yes\n", "name it `order`"),
+        ("name,address,type,Function Code\na,0,u16,4\n", "name it `table`"),
+        ("name,address,type,Slave ID\na,0,u16,4\n", "give each unit a stream"),
+        ("name,address,type\na,400001,u16\n", "400001 is holding address 0"),
+        (r#"[{"name": "a", "address": 0, "scael": 2}]"#, "`scael` is unknown"),
         ("name,address,type,sacle\na,0,u16,2\n", "did you mean `scale`?"),
         ("name,address,type\na,0,u16\nb,1.000,u16\n", "line 3: `address`"),
         ("name,address,type\n", "from 1 to"),
@@ -124,8 +142,8 @@ fn a_file_that_could_be_misread_is_refused_or_warned_of() {
         let error = from_file(text.as_bytes()).unwrap_err().to_string();
         assert!(error.contains("map.csv") && error.contains(expected), "{error}");
     }
-    let (_, warnings) = from_file(b"name,address,type,factor\na,0,u16,10\n").unwrap();
-    assert!(warnings[0].contains("`factor` has no effect"), "{warnings:?}");
+    let (_, warnings) = from_file(b"name,address,type,maximum\na,0,u16,10\n").unwrap();
+    assert!(warnings[0].contains("`maximum` has no effect"), "{warnings:?}");
 }
 
 #[test]
@@ -137,6 +155,7 @@ fn an_address_is_a_socket_or_a_serial_line() {
         unit("rtu:///dev/ttyUSB0?baudRate=19200&parity=E", json!({})).unwrap().server,
         unit("rtu:///dev/ttyUSB0", json!({"baudRate": 19200, "parity": "even"})).unwrap().server,
     );
+    assert!(unit("tcp://meter", json!({"slaveID": 2})).unwrap_err().contains("call it `unit`"));
     assert!(unit("meter:502", json!({})).unwrap_err().contains("tcp://meter:502"));
     assert!(unit("rtu:///dev/ttyS0?speed=9600", json!({})).unwrap_err().contains("baudRate"));
     assert!(unit("rtu:///dev/ttyS0", json!({"unit": 0})).unwrap_err().contains("broadcast"));

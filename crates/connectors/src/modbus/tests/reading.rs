@@ -127,6 +127,21 @@ async fn a_late_reply_on_a_serial_line_goes_to_no_other_point() {
     }
 }
 
+#[test]
+fn a_serial_line_is_shared_whenever_its_adapter_was_plugged_in() {
+    let folder = tempfile::tempdir().unwrap();
+    let lines = Lines::default();
+    let join = |name: &str| {
+        Master::new(&lines, &format!("rtu://{}", folder.path().join(name).display()), 1, registers([0])).line
+    };
+    let early = join("by-id");
+    std::fs::write(folder.path().join("tty"), "").unwrap();
+    std::os::unix::fs::symlink("tty", folder.path().join("by-id")).unwrap();
+    assert!(Arc::ptr_eq(&early, &join("by-id")));
+    assert!(Arc::ptr_eq(&early, &join("tty")));
+    assert!(!Arc::ptr_eq(&early, &join("other")));
+}
+
 #[tokio::test]
 async fn a_dead_unit_leaves_the_line_to_the_others() {
     let (device, url) = over_tcp().await;
