@@ -297,3 +297,30 @@ async fn a_script_maps_a_row_or_the_rows_of_a_window() {
     let double = script("msg.rows *= 2; return msg", false);
     assert_eq!(output(&[every(3), expr("filter", "n > 1"), count, double], rows()).await, json!([[{"rows": 4}]]));
 }
+
+#[tokio::test(start_paused = true)]
+#[cfg(feature = "javascript")]
+async fn a_scripts_aggregate_is_placed_as_a_built_in_one_is() {
+    let rows = json!([{"n": 1}, {"n": 2}, {"n": 9}, {"n": 3}]);
+    let steps = |function: &str| {
+        let peak = format!("{function}(n) AS peak");
+        let condition = format!("{function}(n) > 2");
+        [
+            vec![every(2), expr("aggfunc", &peak), expr("filter", "peak > 2")],
+            vec![every(2), expr("aggfunc", &peak), expr("filter", "n < 5")],
+            vec![every(2), expr("function", &peak), expr("filter", "peak > 2")],
+            vec![every(2), pick(&[&peak]), expr("filter", "peak > 2")],
+            vec![every(2), expr("filter", &condition)],
+        ]
+    };
+    let script = json!({"id": "highest", "script": "const highest = (all) => Math.max(...all)", "isAgg": true});
+    for (scripted, built_in) in steps("highest").into_iter().zip(steps("max")) {
+        let gateway = Gateway::start().await;
+        gateway.ok("POST /udf/javascript", script.clone()).await;
+        gateway.ok("PUT /rules/g", line(&scripted)).await;
+        gateway.publish("in", rows.as_array().unwrap().clone()).await;
+        let results = gateway.take("out");
+        assert_eq!(results.len(), 1, "{scripted:?}");
+        assert_eq!(Json::from(results), output(&built_in, rows.clone()).await, "{scripted:?}");
+    }
+}

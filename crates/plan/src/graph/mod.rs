@@ -20,7 +20,7 @@ use brooklet_core::settings::Props;
 use brooklet_expr::{Script, SharedFunction};
 use brooklet_sql::{self as sql, ExprKind, Parsed, Statement};
 use brooklet_table::Lookup;
-use query::{Query, has_aggregate};
+use query::Query;
 use script::Mapping;
 pub use shape::Graph;
 use shape::{Node, Role};
@@ -241,13 +241,15 @@ impl Planner<'_> {
         let function = format!("script_node_{}", self.scripts.len() + 1);
         let item = step::item(&mapping.item(&function), &self.options.limits)?;
         self.scripts.insert(function, script::compile(script, mapping, &self.catalog.scripts())?);
-        flow.query.pick(&[item], false);
+        flow.query.pick(&[item], false, self.catalog);
         flow.nodes.push(name.to_owned());
         // The rows that a script returns stand for no groups, and one that stands alone is no longer a window's.
         Ok(Flow { reads_results: mapping == Mapping::RowsToRows, reads_groups: false, ..self.close(flow)? })
     }
 
     fn extend(&mut self, mut flow: Flow, name: &str, step: &Step, case: usize) -> Result<Flow, PlanError> {
+        let catalog = self.catalog;
+        let has_aggregate = |expr: &sql::Expr| query::has_aggregate(expr, catalog);
         let aggregates = match step {
             Step::Function { item, aggregates } => *aggregates || has_aggregate(&item.expr),
             Step::Pick { items, aggregates } => *aggregates || items.iter().any(|it| has_aggregate(&it.expr)),
@@ -286,11 +288,11 @@ impl Planner<'_> {
             }
             Step::Switch(cases) => query.filter(&cases[case]),
             Step::Function { item, .. } => match (&item.alias, &item.expr.kind) {
-                (Some(alias), _) => query.add_column(&alias.text, &item.expr),
-                (None, ExprKind::Call(call)) => query.add_column(&call.function, &item.expr),
+                (Some(alias), _) => query.add_column(&alias.text, &item.expr, catalog),
+                (None, ExprKind::Call(call)) => query.add_column(&call.function, &item.expr, catalog),
                 _ => return Err(PlanError::new("`expr` needs a name for its column; add AS and one")),
             },
-            Step::Pick { items, aggregates } => query.pick(items, *aggregates && is_collection),
+            Step::Pick { items, aggregates } => query.pick(items, *aggregates && is_collection, catalog),
             Step::Window(window) => query.window = Some(window.clone()),
             Step::Join(join) => query.set_join(join),
             Step::Group(keys) => query.group(keys),

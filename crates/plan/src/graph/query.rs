@@ -11,6 +11,7 @@ use brooklet_expr::Role;
 use brooklet_sql::{Expr, ExprKind, OrderKey, SelectItem};
 
 use super::step::Join;
+use crate::Catalog;
 use crate::logical::role_of;
 
 #[derive(Clone, Default)]
@@ -47,8 +48,12 @@ fn name_of(expr: &Expr) -> Option<&Text> {
     if let ExprKind::Name(name) = &expr.kind { Some(name) } else { None }
 }
 
-pub fn has_aggregate(expr: &Expr) -> bool {
-    nodes(expr).into_iter().any(|it| role_of(it) == Some(Role::Aggregate))
+/// Whether `expr` calls an aggregate that is built in, or one of the catalog's.
+pub fn has_aggregate(expr: &Expr, catalog: &dyn Catalog) -> bool {
+    nodes(expr).into_iter().any(|node| match (role_of(node), &node.kind) {
+        (None, ExprKind::Call(call)) => catalog.function(&call.function).is_some_and(|it| it.is_aggregate()),
+        (role, _) => role == Some(Role::Aggregate),
+    })
 }
 
 pub fn quoted(name: &str) -> String {
@@ -131,15 +136,15 @@ impl Query {
         ours.into()
     }
 
-    pub fn add_column(&mut self, name: &Text, expr: &Expr) {
+    pub fn add_column(&mut self, name: &Text, expr: &Expr, catalog: &dyn Catalog) {
         let name = self.safe_name(name, false);
-        self.is_grouped |= has_aggregate(expr);
+        self.is_grouped |= has_aggregate(expr, catalog);
         let text = self.read(expr);
         self.added.push((name, text));
     }
 
     /// With `aggregates`, each window or group gives one row even if no item is an aggregate.
-    pub fn pick(&mut self, items: &[SelectItem], aggregates: bool) {
+    pub fn pick(&mut self, items: &[SelectItem], aggregates: bool, catalog: &dyn Catalog) {
         let mut list = Vec::new();
         let mut shown = BTreeSet::new();
         let names: Vec<BTreeSet<_>> =
@@ -162,7 +167,7 @@ impl Query {
                 }
                 _ => {}
             }
-            self.is_grouped |= has_aggregate(expr);
+            self.is_grouped |= has_aggregate(expr, catalog);
             let alias = alias.map(|name| format!(" AS {}", quoted(&name))).unwrap_or_default();
             list.push(format!("{}{alias}{}", self.read(expr), if *invisible { " INVISIBLE" } else { "" }));
         }
