@@ -116,10 +116,16 @@ fn of_sink(sink_type: &str, props: &Json) -> Vec<&'static str> {
             (!has("requiredACKs"), "the kafka sink waits for all replicas in sync, unless `requiredACKs` is 1"),
             (batches || has("lingerInterval"), "the kafka sink's `batchSize` and `lingerInterval` hold no record back"),
         ],
-        "edgex" => vec![(
-            has("metadata"),
-            "the edgex sink keeps the `origin` in `metadata`, and a value that does not fit the type there keeps its own",
-        )],
+        "edgex" => vec![
+            (
+                has("metadata"),
+                "the edgex sink keeps the `origin` in `metadata`, and a value that does not fit the type there keeps its own",
+            ),
+            (
+                !has("base64Payload") && member(props, "contentType") != "application/cbor",
+                "the edgex sink writes for EdgeX 4; EdgeX 2 and 3 cannot read that, and need `\"base64Payload\": true`",
+            ),
+        ],
         _ => Vec::new(),
     };
     candidates.into_iter().filter(|(applies, _)| *applies).map(|(_, difference)| difference).collect()

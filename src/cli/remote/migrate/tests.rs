@@ -98,7 +98,7 @@ fn rules_for_edgex_kafka_and_influx_are_taken_and_told_how_they_differ() {
     let out = tempfile::tempdir().unwrap();
     let report = migrate(&export, out.path()).unwrap();
     for (id, words) in [
-        ("edge", &["Float32"][..]),
+        ("edge", &["Float32", "base64Payload"][..]),
         ("far", &[]),
         ("safer", &["replicas"]),
         ("timed", &[]),
