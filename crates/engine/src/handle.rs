@@ -90,11 +90,12 @@ impl Engine {
         let Settings { clock, limits, .. } = settings;
         let history = History::open(&store, settings.history, clock, presets.secrets.clone())?;
         let conf_keys = ConfKeys::load(&store, presets)?;
-        let catalog = Catalog::new(schemas::load(&store)?, conf_keys, settings.zone.clone());
-        let catalog = CurrentCatalog::new(catalog.with_scripts(scripts::load(&store, settings.interpreter)?));
+        let catalog = CurrentCatalog::new(Catalog::new(schemas::load(&store)?, conf_keys, settings.zone.clone()));
         let topics = Arc::<Topics>::default();
         let checkpoints = Arc::new(Checkpoints::new(store.clone()));
         let tables = Arc::new(Tables::new(store.clone(), topics.clone(), catalog.clone(), clock, limits)?);
+        let scripts = scripts::load(&store, settings.interpreter)?.within(tables.memory().clone());
+        catalog.publish(|catalog| catalog.with_scripts(scripts));
         let queues = Arc::new(Queues::new(store.clone(), checkpoints.clone(), clock, &limits));
         let set_aside = Arc::new(SetAside::open(&store, &checkpoints, &limits)?);
         let planner = Planner::new(

@@ -3,10 +3,11 @@
 //! Invariant: holding a script or planning a call of it runs nothing. Only a check and a call do.
 
 use std::collections::BTreeMap;
-use std::fmt::Debug;
+use std::fmt::{self, Debug};
 use std::sync::Arc;
 
 use brooklet_core::data::Text;
+use brooklet_core::memory::MemoryBudget;
 
 use crate::{Function, SharedFunction};
 
@@ -40,8 +41,8 @@ pub trait Interpreter: Debug + Sync {
     /// Loads the script, and finds its main function.
     fn check(&self, script: &Arc<Script>) -> Result<(), ScriptError>;
 
-    /// A function with global variables of its own. The script is loaded at its first call.
-    fn function(&self, script: Arc<Script>, entry_point: EntryPoint) -> SharedFunction;
+    /// A function with global variables of its own, which count in `memory`. The script is loaded at its first call.
+    fn function(&self, script: Arc<Script>, entry_point: EntryPoint, memory: MemoryBudget) -> SharedFunction;
 }
 
 /// Why a script is refused.
@@ -58,16 +59,28 @@ pub enum ScriptError {
 }
 
 /// Scripts by their names, which match in any case as those of all functions do. Cloning copies no script.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Scripts {
     /// `None` in a build without JavaScript.
     interpreter: Option<&'static dyn Interpreter>,
     by_name: Arc<BTreeMap<String, Arc<Script>>>,
+    memory: MemoryBudget,
+}
+
+impl Debug for Scripts {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_list().entries(self.iter()).finish()
+    }
 }
 
 impl Scripts {
     pub fn new(interpreter: Option<&'static dyn Interpreter>) -> Self {
-        Self { interpreter, by_name: Arc::default() }
+        Self { interpreter, ..Self::default() }
+    }
+
+    /// Has what the scripts keep between calls counted in `memory`.
+    pub fn within(self, memory: MemoryBudget) -> Self {
+        Self { memory, ..self }
     }
 
     /// Adds or replaces a script, without checking it.
@@ -122,7 +135,7 @@ impl Scripts {
     /// What a call of `name` runs.
     pub fn function(&self, name: &str) -> Option<SharedFunction> {
         let (script, entry_point) = self.called_as(name)?;
-        Some(self.interpreter?.function(script.clone(), entry_point))
+        Some(self.interpreter?.function(script.clone(), entry_point, self.memory.clone()))
     }
 
     /// The main function of a script that no catalog holds, such as that of a graph's node.
@@ -130,6 +143,6 @@ impl Scripts {
         let interpreter = self.interpreter.ok_or(ScriptError::Unsupported)?;
         let script = Arc::new(script);
         interpreter.check(&script)?;
-        Ok(interpreter.function(script, EntryPoint::Main))
+        Ok(interpreter.function(script, EntryPoint::Main, self.memory.clone()))
     }
 }

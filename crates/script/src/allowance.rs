@@ -1,17 +1,18 @@
 //! How long the next call of a function may run.
 //!
-//! A script that loops on every row would make its rule slow, and that holds up the other readers of its stream. So
-//! each overrun cuts what the next calls get, down to a few times what the good calls have needed.
+//! A script that loops on every row would make its rule slow, and that holds up all who send to its stream. So calls
+//! that overrun may take only a share of the time, and past that share the bounds are cut to what good calls have needed.
+//!
+//! Invariant: within that share, an overrun changes nothing for any other call.
 
 use std::time::{Duration, Instant};
 
-/// An overrun divides the bounds by this.
-const CUT: u32 = 8;
-/// The bounds stay this many times above the most steps that a call has taken and succeeded.
+/// Overruns may take one part in this many of the time.
+const SHARE: u32 = 4;
+/// What overruns may take at once, before their share counts.
+const BURST: Duration = Duration::from_secs(6);
+/// Cut bounds are this many times the most steps that a call has taken and succeeded.
 const HEADROOM: u64 = 4;
-/// The bounds are full again this long after their first cut. Later overruns do not put that off, since they may be
-/// good calls that the cut has caused to fail.
-const RECOVERY: Duration = Duration::from_secs(10);
 
 /// When a call is stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,38 +28,34 @@ impl Bounds {
     const LEAST: Self = Self { steps: 100_000, time: Duration::from_millis(500) };
 }
 
+/// A leaky bucket of the time that one function's overruns have taken.
+#[derive(Default)]
 pub struct Allowance {
-    bounds: Bounds,
     most_steps_needed: u64,
-    first_cut: Option<Instant>,
-}
-
-impl Default for Allowance {
-    fn default() -> Self {
-        Self { bounds: Bounds::FULL, most_steps_needed: 0, first_cut: None }
-    }
+    /// When the bucket will have run empty.
+    empty_at: Option<Instant>,
 }
 
 impl Allowance {
-    pub fn bounds(&mut self, now: Instant) -> Bounds {
-        if self.first_cut.take_if(|cut| now.duration_since(*cut) >= RECOVERY).is_some() {
-            self.bounds = Bounds::FULL;
+    pub fn bounds(&self, now: Instant) -> Bounds {
+        if self.empty_at.is_none_or(|empty_at| empty_at <= now + BURST * SHARE) {
+            return Bounds::FULL;
         }
-        self.bounds
+        match self.most_steps_needed * HEADROOM {
+            steps if steps <= Bounds::LEAST.steps => Bounds::LEAST,
+            // A script whose good calls are long keeps its time.
+            steps => Bounds { steps: steps.min(Bounds::FULL.steps), ..Bounds::FULL },
+        }
     }
 
     pub fn note_success(&mut self, steps: u64) {
         self.most_steps_needed = self.most_steps_needed.max(steps);
     }
 
-    pub fn note_overrun(&mut self, now: Instant) {
-        let least_steps = (self.most_steps_needed * HEADROOM).clamp(Bounds::LEAST.steps, Bounds::FULL.steps);
-        self.bounds.steps = (self.bounds.steps / u64::from(CUT)).max(least_steps);
-        // A script whose good calls are long keeps its time.
-        if least_steps == Bounds::LEAST.steps {
-            self.bounds.time = (self.bounds.time / CUT).max(Bounds::LEAST.time);
-        }
-        self.first_cut.get_or_insert(now);
+    /// For a call that had the full bounds. One that was cut short does not count, since it may have been a good one.
+    pub fn note_overrun(&mut self, started: Instant, ended: Instant) {
+        let empty_at = self.empty_at.map_or(started, |empty_at| empty_at.max(started));
+        self.empty_at = Some(empty_at + (ended - started) * SHARE);
     }
 }
 
@@ -66,17 +63,31 @@ impl Allowance {
 mod tests {
     use super::*;
 
-    #[test]
-    fn overruns_cut_the_bounds_to_what_good_calls_need_for_a_while() {
-        let now = Instant::now();
-        let mut allowance = Allowance::default();
-        (0..5).for_each(|_| allowance.note_overrun(now));
-        assert_eq!(allowance.bounds(now), Bounds::LEAST);
-        allowance.note_overrun(now + RECOVERY / 2);
-        assert_eq!(allowance.bounds(now + RECOVERY), Bounds::FULL);
+    const LONG: Duration = Bounds::FULL.time;
 
+    #[test]
+    fn overruns_within_their_share_cut_nothing() {
+        let mut allowance = Allowance::default();
+        let mut now = Instant::now();
+        for _ in 0..100 {
+            allowance.note_overrun(now, now + LONG);
+            assert_eq!(allowance.bounds(now + LONG), Bounds::FULL);
+            now += LONG * SHARE;
+        }
+    }
+
+    #[test]
+    fn overruns_past_their_share_cut_the_bounds_to_what_good_calls_need_for_a_while() {
+        let mut allowance = Allowance::default();
+        let mut now = Instant::now();
+        for _ in 0..5 {
+            assert_eq!(allowance.bounds(now), Bounds::FULL);
+            allowance.note_overrun(now, now + LONG);
+            now += LONG;
+        }
+        assert_eq!(allowance.bounds(now), Bounds::LEAST);
         allowance.note_success(1_000_000);
-        (0..5).for_each(|_| allowance.note_overrun(now));
         assert_eq!(allowance.bounds(now), Bounds { steps: 4_000_000, ..Bounds::FULL });
+        assert_eq!(allowance.bounds(now + LONG * (SHARE - 1)), Bounds::FULL);
     }
 }

@@ -1,6 +1,7 @@
 //! Why a script cannot be loaded, or a call of it fails.
 
 use brooklet_core::data::Text;
+use brooklet_core::memory::OutOfMemory;
 
 use crate::instance::MEMORY_BYTES;
 
@@ -11,8 +12,14 @@ pub enum Failure {
     /// QuickJS throws null where it has no memory left for an error.
     #[error("it ran out of its {} MiB of memory, or threw null", MEMORY_BYTES >> 20)]
     Null,
+    #[error("it ran out of its {} MiB of memory; look for an array, an object or a text that keeps growing", MEMORY_BYTES >> 20)]
+    Memory,
+    #[error(transparent)]
+    Budget(#[from] OutOfMemory),
     #[error("it ran too long, and was stopped; look for a loop that does not end")]
     TooLong,
+    #[error("it was stopped early, since many calls of it have run too long; mend the loop, and retry the rows")]
+    CutShort,
     #[error("it ran too long within a built-in function, and was given up; give that function less to work on")]
     Abandoned,
     #[error("earlier calls of it are still stuck within a built-in function; mend the script")]
@@ -43,6 +50,6 @@ impl Failure {
 
     /// Whether the call used up what it was allowed.
     pub fn is_overrun(&self) -> bool {
-        matches!(self, Self::TooLong | Self::Null)
+        matches!(self, Self::TooLong | Self::Null | Self::Memory | Self::Budget(_))
     }
 }

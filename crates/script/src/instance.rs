@@ -6,16 +6,18 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use brooklet_core::data::{Text, Value};
+use brooklet_core::memory::MemoryBudget;
 use brooklet_expr::{EntryPoint, Script};
 use parking_lot::Mutex;
 use rquickjs::context::EvalOptions;
 use rquickjs::convert::Coerced;
 use rquickjs::function::Args;
-use rquickjs::{Context, Ctx, Function, Object, Runtime};
+use rquickjs::{Context, Ctx, Function, Module, Object, Runtime};
 
 use crate::allowance::Bounds;
 use crate::failure::Failure;
 use crate::lorawan::Convention;
+use crate::memory::{HeapAccount, heap_bytes};
 use crate::values::Converter;
 
 /// What one loaded script may hold.
@@ -27,6 +29,11 @@ const STEPS_PER_POLL: u64 = 10_000;
 const MAX_MESSAGE_CHARACTERS: usize = 300;
 
 const PRELUDE: &str = include_str!("prelude.js");
+const BUFFER: &str = include_str!("buffer.js");
+/// The globals that [`BUFFER`] defines. A script that names none of them is spared its time and memory.
+const BUFFER_GLOBALS: [&str; 3] = ["Buffer", "TextDecoder", "TextEncoder"];
+/// What QuickJS throws at its limit of memory.
+const OUT_OF_MEMORY: &str = "InternalError: out of memory";
 /// The global that holds what the prelude gave. No variable can have this name, and no script can replace it.
 const HOST: &str = "brooklet host";
 /// The member of [`HOST`] that is the function to call.
@@ -38,6 +45,7 @@ pub struct Instance {
     context: Context,
     convention: Convention,
     meter: Arc<Mutex<Meter>>,
+    heap: HeapAccount,
 }
 
 /// What the call in hand has used.
@@ -62,7 +70,7 @@ impl Meter {
 }
 
 impl Instance {
-    pub fn load(script: &Script, entry_point: EntryPoint) -> Result<Self, Failure> {
+    pub fn load(script: &Script, entry_point: EntryPoint, memory: &MemoryBudget) -> Result<Self, Failure> {
         let runtime = Runtime::new()?;
         runtime.set_memory_limit(MEMORY_BYTES);
         runtime.set_max_stack_size(STACK_BYTES);
@@ -74,14 +82,20 @@ impl Instance {
             let loaded = load_into(&ctx, script, entry_point);
             loaded.map_err(|failure| explain(&ctx, failure, &meter))
         })?;
-        Ok(Self { context, convention, meter })
+        Ok(Self { context, convention, meter, heap: HeapAccount::new(memory) })
     }
 
-    pub fn call(&self, arguments: Vec<Value>, bounds: Bounds) -> Result<Value, Failure> {
+    pub fn call(&mut self, arguments: Vec<Value>, bounds: Bounds) -> Result<Value, Failure> {
         *self.meter.lock() = Meter::new(bounds);
-        self.convention.call(arguments, |arguments| {
+        let result = self.convention.call(arguments, |arguments| {
             self.context.with(|ctx| call_target(&ctx, arguments).map_err(|failure| explain(&ctx, failure, &self.meter)))
-        })
+        });
+        // The instance is dropped after an overrun, so what that left behind takes no room from others.
+        if !result.as_ref().is_err_and(Failure::is_overrun) {
+            let running = self.meter.lock().started.elapsed();
+            self.heap.note_call(self.context.runtime(), running)?;
+        }
+        result
     }
 
     /// What the last call took.
@@ -92,7 +106,7 @@ impl Instance {
     /// Whether the script can go on after `failure`. One that was stopped may have left its globals half changed, and
     /// one that keeps its memory full would fail every later row.
     pub fn survives(&self, failure: &Failure) -> bool {
-        let is_full = || self.context.runtime().memory_usage().malloc_size as usize > MEMORY_BYTES / 4;
+        let is_full = || heap_bytes(self.context.runtime()) > MEMORY_BYTES / 4 * 3;
         !failure.is_overrun() && !is_full()
     }
 }
@@ -103,12 +117,11 @@ fn load_into(ctx: &Ctx<'_>, script: &Script, entry_point: EntryPoint) -> Result<
         Function::new(ctx.clone(), move |line: String| tracing::debug!(script = %name, "{}", line.escape_debug()))?;
     let host: Object<'_> = ctx.eval::<Function<'_>, _>(PRELUDE)?.call((log,))?;
     ctx.globals().prop(HOST, host.clone())?;
-
-    let mut options = EvalOptions::default();
-    // Makers' codecs assign to variables that they have not declared.
-    options.strict = false;
-    options.filename = Some(FILE_NAME.to_owned());
-    ctx.eval_with_options::<(), _>(script.source.as_bytes(), options)?;
+    if BUFFER_GLOBALS.iter().any(|name| script.source.contains(name)) {
+        let decode_utf8 = Function::new(ctx.clone(), |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned())?;
+        ctx.eval::<Function<'_>, _>(BUFFER)?.call::<_, ()>((decode_utf8,))?;
+    }
+    evaluate(ctx, &script.source)?;
 
     for (name, convention) in Convention::candidates(&script.id, entry_point) {
         if let Some(function) = find(ctx, name) {
@@ -122,9 +135,34 @@ fn load_into(ctx: &Ctx<'_>, script: &Script, entry_point: EntryPoint) -> Result<
     })
 }
 
-/// The function `name`, whether it is declared, bound with `const` or exported as in Node.
+/// Runs the script's top level. What an ES module exports becomes `module.exports`.
+fn evaluate(ctx: &Ctx<'_>, source: &str) -> rquickjs::Result<()> {
+    let mut options = EvalOptions::default();
+    // Makers' codecs assign to variables that they have not declared.
+    options.strict = false;
+    options.filename = Some(FILE_NAME.to_owned());
+    let as_script = ctx.eval_with_options::<(), _>(source.as_bytes(), options);
+    // Only the parser can tell an `export` from the same word in a comment, so the script is tried first.
+    let has_export = source.lines().any(|line| line.trim_start().split([' ', '{']).next() == Some("export"));
+    if as_script.is_ok() || !has_export {
+        return as_script;
+    }
+    drop(ctx.catch());
+    let (module, evaluation) = Module::declare(ctx.clone(), FILE_NAME, source)?.eval()?;
+    evaluation.finish::<()>()?;
+    let holder: Object<'_> = ctx.globals().get("module")?;
+    holder.set("exports", module.namespace()?)
+}
+
+/// The function `name`, whether it is declared, bound with `const`, or exported by name or as the default.
 fn find<'js>(ctx: &Ctx<'js>, name: &str) -> Option<Function<'js>> {
-    let places = [name.to_owned(), format!("module.exports.{name}"), format!("exports.{name}")];
+    let places = [
+        name.to_owned(),
+        format!("module.exports.{name}"),
+        format!("exports.{name}"),
+        format!("module.exports.default.{name}"),
+        format!("[module.exports, module.exports.default].find((it) => it?.name === {name:?})"),
+    ];
     places.into_iter().find_map(|place| {
         // Evaluating a name that is not defined throws, and the exception must not stay.
         ctx.eval::<Function<'js>, _>(place).inspect_err(|_| drop(ctx.catch())).ok()
@@ -162,6 +200,9 @@ fn explain(ctx: &Ctx<'_>, failure: Failure, meter: &Mutex<Meter>) -> Failure {
     // Turning the value into text runs the script's own code, which may throw in its turn.
     drop(ctx.catch());
     let text = text.unwrap_or_else(|| "it threw a value that cannot be shown".to_owned());
+    if text == OUT_OF_MEMORY {
+        return Failure::Memory;
+    }
     Failure::Thrown { message: abridged(&text), line: stack.as_deref().and_then(line_in) }
 }
 

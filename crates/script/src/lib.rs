@@ -7,6 +7,7 @@ mod allowance;
 mod failure;
 mod instance;
 mod lorawan;
+mod memory;
 #[cfg(test)]
 mod tests;
 mod threads;
@@ -17,6 +18,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use brooklet_core::data::{RowError, Value};
+use brooklet_core::memory::MemoryBudget;
 use brooklet_expr::{CatalogFunction, EntryPoint, Interpreter, Script, ScriptError, SharedFunction};
 use parking_lot::Mutex;
 
@@ -31,13 +33,13 @@ pub struct JavaScript;
 impl Interpreter for JavaScript {
     fn check(&self, script: &Arc<Script>) -> Result<(), ScriptError> {
         let checked = script.clone();
-        let load = move || Instance::load(&checked, EntryPoint::Main).map(drop);
+        let load = move || Instance::load(&checked, EntryPoint::Main, &MemoryBudget::default()).map(drop);
         let outcome = threads::run(&script.source, Bounds::FULL.time, load).flatten();
         outcome.map_err(|failure| ScriptError::Load { line: failure.line(), reason: failure.to_string() })
     }
 
-    fn function(&self, script: Arc<Script>, entry_point: EntryPoint) -> SharedFunction {
-        Arc::new(ScriptFunction { script, entry_point, state: Mutex::default() })
+    fn function(&self, script: Arc<Script>, entry_point: EntryPoint, memory: MemoryBudget) -> SharedFunction {
+        Arc::new(ScriptFunction { script, entry_point, memory, state: Mutex::default() })
     }
 }
 
@@ -45,6 +47,7 @@ impl Interpreter for JavaScript {
 struct ScriptFunction {
     script: Arc<Script>,
     entry_point: EntryPoint,
+    memory: MemoryBudget,
     state: Mutex<State>,
 }
 
@@ -65,13 +68,15 @@ struct Called {
 impl ScriptFunction {
     fn run(&self, arguments: Vec<Value>) -> Result<Value, Failure> {
         let mut state = self.state.lock();
-        let bounds = state.allowance.bounds(Instant::now());
+        let started = Instant::now();
+        let bounds = state.allowance.bounds(started);
         let instance = state.instance.take();
         let script = self.script.clone();
         let entry_point = self.entry_point;
+        let memory = self.memory.clone();
         let time = if instance.is_some() { bounds.time } else { bounds.time + Bounds::FULL.time };
         let work = move || {
-            let instance = instance.map_or_else(|| Instance::load(&script, entry_point), Ok)?;
+            let mut instance = instance.map_or_else(|| Instance::load(&script, entry_point, &memory), Ok)?;
             let result = instance.call(arguments, bounds);
             let steps = instance.steps();
             let is_fit = result.as_ref().err().is_none_or(|failure| instance.survives(failure));
@@ -81,7 +86,10 @@ impl ScriptFunction {
         state.instance = instance;
         match &result {
             Ok(_) => state.allowance.note_success(steps),
-            Err(failure) if failure.is_overrun() => state.allowance.note_overrun(Instant::now()),
+            Err(Failure::TooLong) if bounds != Bounds::FULL => return Err(Failure::CutShort),
+            Err(failure) if failure.is_overrun() && bounds == Bounds::FULL => {
+                state.allowance.note_overrun(started, Instant::now());
+            }
             Err(_) => {}
         }
         result

@@ -51,7 +51,7 @@ impl Convention {
         arguments: Vec<Value>,
         run: impl FnOnce(&[Value]) -> Result<Value, Failure>,
     ) -> Result<Value, Failure> {
-        let port = arguments.get(1).cloned().unwrap_or_default();
+        let port = arguments.get(1).map(port_of).unwrap_or_default();
         let no_variables = || object([]);
         match (self, &arguments[..]) {
             (Self::Plain, _) => run(&arguments),
@@ -84,6 +84,12 @@ impl Convention {
             }
         }
     }
+}
+
+/// A port from a topic or a line of text is a string, which a codec's `===` and `switch` would not match.
+fn port_of(port: &Value) -> Value {
+    let number = if let Value::Str(text) = port { text.trim().parse().ok() } else { None };
+    number.map_or_else(|| port.clone(), Value::Int)
 }
 
 fn object<const N: usize>(members: [(&str, Value); N]) -> Value {

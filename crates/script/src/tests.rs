@@ -28,9 +28,13 @@ fn script(id: &str, source: &str) -> Arc<Script> {
     Arc::new(Script { id: id.into(), source: source.into(), ..Script::default() })
 }
 
+fn unbudgeted(script: Arc<Script>, entry_point: EntryPoint) -> SharedFunction {
+    JavaScript.function(script, entry_point, MemoryBudget::default())
+}
+
 /// `body` is that of `f(x)`.
 fn function(body: &str) -> SharedFunction {
-    JavaScript.function(script("f", &format!("var kept = [];\nfunction f(x) {{ {body} }}")), EntryPoint::Main)
+    unbudgeted(script("f", &format!("var kept = [];\nfunction f(x) {{ {body} }}")), EntryPoint::Main)
 }
 
 fn call(function: &SharedFunction, arguments: &Json) -> Result<Json, RowError> {
@@ -88,6 +92,17 @@ fn results_are_those_of_node() {
         "var view = new DataView(new Uint8Array([65, 172, 0, 0]).buffer); return [view.getFloat32(0), view.getInt16(0, true)]",
         "return {a: undefined, b: [undefined, NaN, () => 1], c: new Date(1e12 + 1).toISOString(), d: new (class { e = 1 })()}",
         "var keys = []; for (var key in x.a) keys.push(key); return keys",
+        "return ['hex', 'base64', 'base64url', 'latin1', 'ascii', 'UTF-8'].map((it) => Buffer.from(x.s).toString(it, 1))",
+        "return [['0aFfz1', 'hex'], ['-_8 A=B', 'base64'], ['é', 'binary']].map((it) => [...Buffer.from(...it)])",
+        "var b = Buffer.from('ff9c41ac00000102', 'hex'); return [b.readInt8(), b.readInt16BE(0), b.readUint16LE(0), \
+         b.readUInt32BE(0), b.readIntLE(0, 3), b.readIntBE(0, 6), b.readFloatBE(2), b.readDoubleLE(0), `${b.readBigInt64BE()}`]",
+        "var b = Buffer.alloc(16, 7); return [b.writeInt16LE(-2), b.writeUIntBE(66000.7, 2, 3), b.writeFloatLE(x.f, 5), \
+         b.write('0102', 9, 'hex'), b.slice(12).writeUInt8(9), Buffer.from(x.a).copy(b, 14), JSON.stringify(b.swap16())]",
+        "var b = Buffer.concat([new Buffer(x.a), new Uint8Array(2)], 4); \
+         return [[...b], b.equals(Buffer.from(b)), Buffer.isBuffer(b.subarray(1)), b instanceof Buffer, Buffer.byteLength(x.s)]",
+        "var b = Buffer.alloc(2); return [() => b.readInt16BE(1), () => b.writeUInt8(256), () => b.writeInt8(-129)] \
+         .map((it) => { try { it() } catch (error) { return error.name } })",
+        "return new TextDecoder().decode(new TextEncoder().encode(x.s).subarray(1))",
     ];
     let argument = json!({"n": 10, "f": 21.55, "s": "ß😀 12-x", "a": [10, 9, 1]});
     for body in bodies {
@@ -95,7 +110,7 @@ fn results_are_those_of_node() {
         let result = call(&function(body), &json!([argument])).unwrap();
         assert_eq!(Value::from_json(&result), Value::from_json(&expected), "{body}");
     }
-    let codec = JavaScript.function(script("sensor", CODEC), EntryPoint::Main);
+    let codec = unbudgeted(script("sensor", CODEC), EntryPoint::Main);
     let expected = node(&format!(
         "{CODEC} console.log(JSON.stringify(decodeUplink({{bytes: [3, 156, 255, 9, 0, 171], fPort: 85}}).data))"
     ));
@@ -104,11 +119,12 @@ fn results_are_those_of_node() {
 
 #[test]
 fn a_codec_takes_its_payload_in_any_form() {
-    let codec = JavaScript.function(script("sensor", CODEC), EntryPoint::Main);
+    let codec = unbudgeted(script("sensor", CODEC), EntryPoint::Main);
     let data = json!({"battery": 92, "temperature": -10});
     for arguments in [
         json!(["AVwDnP8=", 85]),
         json!(["AVwDnP8", 85]),
+        json!(["AVwDnP8=", "85"]),
         json!(["01 5C 03 9C FF", 85, "hex"]),
         json!([[1, 92, 3, 156, 255], 85]),
     ] {
@@ -119,15 +135,69 @@ fn a_codec_takes_its_payload_in_any_form() {
     assert!(call(&codec, &json!(["AVw=", 1])).unwrap_err().reason().ends_with("the codec reports: unknown port 1"));
     assert!(call(&codec, &json!(["01:5c", 85])).unwrap_err().reason().contains("give \"hex\" after the port"));
 
-    let encoder = JavaScript.function(script("sensor", CODEC), EntryPoint::Encoder);
+    let encoder = unbudgeted(script("sensor", CODEC), EntryPoint::Encoder);
     assert_eq!(call(&encoder, &json!([{"interval": 600}])), Ok(json!({"bytes": "/1gC", "fPort": 85})));
-    let alone =
-        JavaScript.function(script("sensor", "encodeDownlink = (input) => ({bytes: input.data})"), EntryPoint::Main);
+    let alone = unbudgeted(script("sensor", "encodeDownlink = (input) => ({bytes: input.data})"), EntryPoint::Main);
     assert_eq!(call(&alone, &json!([[1], 7])), Ok(json!({"bytes": "AQ==", "fPort": 7})));
     for source in ["function Decode(p, b) { return [p, b] }", "const Decoder = (b, p) => [p, b]"] {
-        let older = JavaScript.function(script("sensor", source), EntryPoint::Main);
+        let older = unbudgeted(script("sensor", source), EntryPoint::Main);
         assert_eq!(call(&older, &json!(["AQ==", 2])), Ok(json!([2, [1]])));
     }
+}
+
+#[test]
+fn a_codec_may_use_buffer_bring_its_own_or_be_a_module() {
+    let decoder = "function decodeUplink(input) { return {data: Buffer.from(input.bytes).readInt16BE(0)} }";
+    let own = "{ static from() { return {readInt16BE: () => -100} } }";
+    for source in [
+        decoder.to_owned(),
+        format!("class Buffer {own}\n{decoder}"),
+        format!("function Buffer() {{}}\nBuffer.from = (class {own}).from;\n{decoder}"),
+        format!("export {decoder}"),
+        format!("export default {decoder}"),
+        format!("module.exports = {decoder}"),
+        format!("{decoder}\nexport {{ decodeUplink }};"),
+        format!("{decoder}\nexport default {{ decodeUplink }};"),
+        format!("/*\nexport it as you like\n*/\nundeclared = 1;\n{decoder}"),
+    ] {
+        let codec = unbudgeted(script("sensor", &source), EntryPoint::Main);
+        assert_eq!(call(&codec, &json!(["/5w=", 1])), Ok(json!(-100)), "{source}");
+    }
+    assert_eq!(call(&function("return Buffer.from(x, 'hex')"), &json!(["01"])), Ok(json!("AQ==")));
+    let short = call(&function("return Buffer.alloc(1).readInt16LE(0)"), &json!([])).unwrap_err();
+    assert!(short.reason().ends_with("a Buffer of 1 bytes has no 2 at offset 0 (line 2)"), "{short}");
+}
+
+#[test]
+fn a_heavy_call_succeeds_after_one_that_looped() {
+    let count = function("var n = 0; while (n != x) n++; return n");
+    assert!(call(&count, &json!([-1])).unwrap_err().reason().contains("ran too long"));
+    assert!(call(&count, &json!([-1])).unwrap_err().reason().contains("ran too long"));
+    assert_eq!(call(&count, &json!([1_000_000])), Ok(json!(1_000_000)));
+}
+
+#[test]
+fn an_ordinary_failure_leaves_large_globals_alone() {
+    let keep = function("if (!x) throw new Error('no'); return kept.push(new Uint8Array(x))");
+    assert_eq!(call(&keep, &json!([11_000_000])), Ok(json!(1)));
+    call(&keep, &json!([0])).unwrap_err();
+    assert_eq!(call(&keep, &json!([1])), Ok(json!(2)));
+}
+
+#[test]
+fn what_scripts_keep_counts_in_the_memory_budget() {
+    let budget = MemoryBudget::new(Some(16 << 20));
+    let keeper = script("f", "var kept = [];\nfunction f(x) { return kept.push(new Uint8Array(x)) }");
+    let first = JavaScript.function(keeper.clone(), EntryPoint::Main, budget.clone());
+    let second = JavaScript.function(keeper, EntryPoint::Main, budget.clone());
+    assert_eq!(call(&first, &json!([10_000_000])), Ok(json!(1)));
+    assert!(budget.used() > 10_000_000);
+
+    assert!(call(&second, &json!([10_000_000])).unwrap_err().reason().contains("`limits.memory_bytes`"));
+    assert_eq!(call(&second, &json!([1])), Ok(json!(1)));
+    assert_eq!(call(&first, &json!([1])), Ok(json!(2)));
+    drop((first, second));
+    assert_eq!(budget.used(), 0);
 }
 
 #[test]
@@ -139,7 +209,7 @@ fn a_call_that_goes_wrong_fails_alone() {
         ("for (;;) try { for (;;); } catch (e) {}", "ran too long"),
         ("/(a+)+$/.test('a'.repeat(50) + 'b')", "ran too long"),
         ("return f(x)", "stack"),
-        ("for (;;) kept.push(new Uint8Array(1e6))", "memory"),
+        ("for (;;) kept.push(new Uint8Array(1e6))", "its 32 MiB of memory"),
         ("new Array(2 ** 32 - 1).join('')", "too long"),
         ("Array.prototype.reverse.call({length: 2 ** 53 - 1})", "too long"),
         ("var a = {}; a.a = a; return a", "holds itself"),
@@ -190,6 +260,9 @@ fn a_script_has_no_way_to_the_outside() {
 fn a_check_names_what_is_wrong_and_where() {
     let problem = |source| JavaScript.check(&script("f", source)).unwrap_err();
     assert!(matches!(problem("function f() {\n  return 1 +;\n}"), ScriptError::Load { line: Some(2), .. }));
+    assert!(matches!(problem("export function f() {\n  return 1 +;\n}"), ScriptError::Load { line: Some(2), .. }));
+    assert!(problem("import fs from 'fs';\nexport function f() {}").to_string().contains("fs"));
+    assert!(problem("export function f() {}\nfor (;;);").to_string().contains("ran too long"));
     assert!(problem("function g() {}").to_string().contains("defines no function `f`"));
     assert!(problem("for (;;);").to_string().contains("ran too long"));
     assert_eq!(JavaScript.check(&script("f", "exports.f = () => 1")), Ok(()));

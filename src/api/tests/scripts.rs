@@ -1,5 +1,6 @@
 //! JavaScript functions: their routes, their files, and the rules that call them.
 
+use brooklet_core::settings::Limits;
 use serde_json::{Value as Json, json};
 
 use super::gateway::{Gateway, mqtt, numbered};
@@ -88,6 +89,17 @@ async fn a_row_on_which_the_script_fails_is_the_only_one_lost() {
     gateway.ok("POST /rules", rule("SELECT odd(n) AS n FROM s")).await;
     assert_eq!(output(&gateway, 0..5).await, json!([{"n": 0}, {"n": 4}]));
     assert_eq!(gateway.status("r").await["status"], "running");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_script_cannot_keep_more_than_the_memory_budget_has() {
+    let gateway = Gateway::with_limits(Limits { memory_bytes: Some(16 << 20), ..Limits::default() }).await;
+    gateway.sql(STREAM).await;
+    let script = "var kept = []; function keep(n) { return kept.push(new Uint8Array(n ? 1 : 20e6)) }";
+    gateway.ok("POST /udf/javascript", json!({"id": "keep", "script": script})).await;
+    gateway.ok("POST /rules", rule("SELECT n, keep(n) AS kept FROM s")).await;
+    assert_eq!(output(&gateway, 0..3).await, json!([{"n": 1, "kept": 1}, {"n": 2, "kept": 2}]));
+    assert!(gateway.get("/rules/r/errors").await.to_string().contains("`limits.memory_bytes`"));
 }
 
 #[tokio::test(start_paused = true)]
