@@ -12,6 +12,7 @@ use serde::Deserialize;
 
 use super::Api;
 use super::access::require_admin;
+use super::parameters;
 use super::reply::{self, ApiError, JsonBody, Reply};
 use super::routes::{Content, Routes};
 use crate::backtest::{
@@ -64,10 +65,14 @@ pub fn routes() -> Routes {
         .ok(Content::json::<BacktestReport>())
         .taking(EXAMPLE)
         .read("GET /rules/{id}/results", "A rule's latest results, from `since` to `until`", list)
+        .asking(parameters::PERIOD)
+        .asking(parameters::RESULT_LIMIT)
         .ok(Content::json::<SentResults>())
         .read("GET /rules/{id}/results/why", "The result nearest the time `at`, and the rows that led to it", why)
+        .asking(parameters::ONE_RESULT)
         .ok(Content::json::<Causes>())
         .read("GET /rules/{id}/results/case", "The result nearest the time `at`, as a case for `brooklet test`", case)
+        .asking(parameters::ONE_RESULT)
         .ok(Content::json::<RecordedCase>())
 }
 

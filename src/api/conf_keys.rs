@@ -9,6 +9,7 @@ use brooklet_engine::{ConfKind, EngineError};
 use serde_json::{Map, Value as Json};
 
 use super::Api;
+use super::parameters;
 use super::reply::{self, JsonBody, Reply};
 use super::routes::{Content, Routes};
 use crate::ekuiper::connections;
@@ -25,6 +26,7 @@ pub fn routes() -> Routes {
             .read(&format!("GET {all}"), "List the named sets of properties", move |api, path, secrets| {
                 list(api, path, secrets, kind)
             })
+            .asking(parameters::SECRETS)
             .ok(Content::json::<BTreeMap<String, Map<String, Json>>>())
             .write(&format!("PUT {one}"), "Store a named set of properties", put)
             .write(&format!("DELETE {one}"), "Drop a named set of properties", move |api, path| {

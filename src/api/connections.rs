@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value as Json};
 
 use super::Api;
+use super::parameters;
 use super::reply::{self, ApiError, JsonBody, Reply};
 use super::routes::{Content, Routes};
 use crate::ekuiper::connections::{self, Connection};
@@ -31,10 +32,13 @@ struct Listing {
 pub fn routes() -> Routes {
     Routes::default()
         .read("GET /connections", "List the named connections and their state", list)
+        .asking(parameters::FORCE_ALL)
+        .asking(parameters::SECRETS)
         .ok(Content::json::<Vec<Connection>>())
         .write("POST /connections", "Name a connection", create)
         .replying(StatusCode::CREATED, Content::TEXT)
         .read("GET /connections/{id}", "A named connection and its state", show)
+        .asking(parameters::SECRETS)
         .ok(Content::json::<Connection>())
         .write("PUT /connections/{id}", "Change a connection that no running rule uses", update)
         .ok(Content::TEXT)

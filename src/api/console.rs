@@ -8,6 +8,7 @@ use axum::http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE};
 use axum::response::{IntoResponse, Redirect};
 use serde::Deserialize;
 
+use super::parameters;
 use super::reply::{self, ApiError, Reply, TextBody};
 use super::routes::{Content, Routes};
 use super::{Api, server};
@@ -59,6 +60,7 @@ pub fn routes() -> Routes {
         .ok(Content::json::<RuleCheck>())
         .taking(r#"{"id": "hot", "sql": "SELECT * FROM readings", "actions": [{"log": {}}]}"#)
         .read("GET /overview/flow", "What feeds what, with rates and backlogs", flow)
+        .asking(parameters::FLOW)
         .ok(Content::json::<Flow>())
         .read("GET /overview/tables", "Each table's kind, key, columns and size", tables)
         .ok(Content::json::<Vec<TableSummary>>())

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
 use super::Api;
+use super::parameters;
 use super::reply::{self, ApiError, JsonBody, Reply};
 use super::routes::{Content, Routes};
 use super::ruleset::Source;
@@ -107,18 +108,23 @@ pub fn routes() -> Routes {
     let status = |State(api): State<Api>| async move { reply::json(&api.imports.last_failures.lock().texts()) };
     Routes::default()
         .read("GET /data/export", "Export everything as a bundle", export_all)
+        .asking(parameters::SECRETS)
         .ok(Content::json_file::<BundleTexts>())
         .read("POST /data/export", "Export some rules, and what they need", export_some)
+        .asking(parameters::SECRETS)
         .ok(Content::json_file::<BundleTexts>())
         .read("GET /v2/data/export", "Export everything as YAML", export_yaml)
+        .asking(parameters::SECRETS)
         .ok(Content::FILE)
         .write("POST /data/import", "Replace everything, or with `partial=1` some things, by a bundle", import)
+        .asking(parameters::BUNDLE_IMPORT)
         .ok(Content::json::<ImportSuccess>())
         .write("POST /v2/data/import", "Import a bundle in YAML", import_yaml)
         .ok(Content::TEXT)
         .read("GET /data/import/status", "What was wrong with the last import", status)
         .ok(Content::json::<BundleTexts>())
         .write("POST /async/data/import", "Import a bundle in the background", import_later)
+        .asking(parameters::BUNDLE_IMPORT)
         .ok(Content::json::<ImportStarted>())
         .read("GET /async/task/{id}", "How an import in the background is going", task)
         .ok(Content::json::<Task>())

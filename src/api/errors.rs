@@ -23,6 +23,7 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
 use super::Api;
+use super::parameters;
 use super::reply::{self, ApiError, Reply};
 use super::routes::{Content, Routes};
 use crate::ekuiper::status::{self, RuleErrors};
@@ -97,20 +98,26 @@ pub fn routes() -> Routes {
         .read("GET /errors", "How much each rule has set aside, with the rules that are gone", all)
         .ok(Content::json::<BTreeMap<String, SetAsideTotals>>())
         .read("GET /rules/{id}/errors", "A rule's recent errors, and what it has set aside", list)
+        .asking(parameters::SET_ASIDE)
+        .asking(parameters::AFTER)
         .ok(Content::json::<ErrorReport>())
         .read("GET /rules/{id}/errors/export", "All that a rule has set aside, as JSON Lines", export)
+        .asking(parameters::SET_ASIDE)
         .ok(Content::text(JSON_LINES))
         .write(
             "DELETE /rules/{id}/errors",
             "Delete what a rule has set aside, or one `id`, `kind` or `backlog`",
             drop_all,
         )
+        .asking(parameters::SET_ASIDE)
         .ok(Content::json::<Dropped>())
         .write(
             "POST /rules/{id}/retry",
             "Send again what a rule has set aside, or one `id`, `kind` or `backlog`",
             retry,
         )
+        .asking(parameters::SET_ASIDE)
+        .asking(parameters::RETRY_TO)
         .ok(Content::json::<Retried>())
 }
 

@@ -19,6 +19,7 @@ mod guard;
 mod history;
 mod metrics;
 mod openapi;
+mod parameters;
 mod queues;
 mod relations;
 mod reply;
@@ -77,6 +78,7 @@ fn routes() -> Routes {
         })
         .ok(Content::json::<serde_json::Map<String, serde_json::Value>>())
         .ticketed("POST /backup", "Write the data folder to an archive", backup::take)
+        .asking(parameters::BACKUP)
         .ok(Content::FILE)
         .merge(relations::routes(Object::Stream))
         .merge(relations::routes(Object::Table))

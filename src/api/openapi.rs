@@ -8,6 +8,7 @@ use schemars::SchemaGenerator;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value as Json, json};
 
+use super::parameters::{Parameter, ParameterType};
 use super::reply::ErrorBody;
 use super::routes::{Access, Content, Route};
 use super::{TICKET_HEADER, reply};
@@ -51,7 +52,7 @@ fn operation(route: &Route, schemas: &mut SchemaGenerator) -> Json {
         "operationId": route.method.as_str().to_lowercase() + &words,
         "summary": route.summary,
         "tags": [parts().find(|part| *part != "v2").unwrap_or("server")],
-        "parameters": names.map(parameter).collect::<Json>(),
+        "parameters": names.map(parameter).chain(route.parameters.iter().map(query_parameter)).collect::<Json>(),
         "security": match route.access {
             Access::Open => json!([]),
             Access::Ticket => json!([{"ticket": []}]),
@@ -67,6 +68,22 @@ fn operation(route: &Route, schemas: &mut SchemaGenerator) -> Json {
         operation["requestBody"] = json!({"content": {"application/json": {}}});
     }
     operation
+}
+
+fn query_parameter(parameter: &Parameter) -> Json {
+    let schema = match parameter.value_type {
+        ParameterType::Text => json!({"type": "string"}),
+        ParameterType::Flag => json!({"type": "boolean"}),
+        ParameterType::Count => json!({"type": "integer", "minimum": 0}),
+        ParameterType::Choice(words) => json!({"type": "string", "enum": words}),
+    };
+    json!({
+        "name": parameter.name,
+        "in": "query",
+        "description": parameter.doc,
+        "required": parameter.is_required,
+        "schema": schema,
+    })
 }
 
 fn responses(route: &Route, schemas: &mut SchemaGenerator) -> Json {

@@ -14,6 +14,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Api;
+use super::parameters;
 use super::reply::{self, ApiError, JsonBody, Reply};
 use super::routes::{Content, Routes};
 use super::rules::diagnostics;
@@ -52,13 +53,16 @@ pub fn routes(object: Object) -> Routes {
         Object::Stream => r#"{"sql": "CREATE STREAM readings () WITH (DATASOURCE='plant/+')"}"#,
         _ => r#"{"sql": "CREATE TABLE devices () WITH (TYPE='memory', KEY='id')"}"#,
     };
+    let filters = if object == Object::Table { parameters::TABLE_KIND } else { &[] };
     Routes::default()
         .read(&format!("GET /{word}s"), &format!("List the {word}s"), names)
+        .asking(filters)
         .ok(Content::json::<Vec<Text>>())
         .write(&format!("POST /{word}s"), &format!("Create a {word}"), run)
         .replying(StatusCode::CREATED, Content::TEXT)
         .taking(example)
         .read(&format!("GET /{word}details"), &format!("List the {word}s, with their types"), summaries)
+        .asking(filters)
         .ok(Content::json::<Vec<RelationSummary>>())
         .read(&format!("GET {one}"), &format!("A {word}'s definition"), definition)
         .ok(Content::json::<RelationDescription>())
@@ -66,6 +70,7 @@ pub fn routes(object: Object) -> Routes {
         .ok(Content::TEXT)
         .taking(example)
         .write(&format!("DELETE {one}"), &format!("Drop a {word}"), delete)
+        .asking(parameters::FORCE)
         .ok(Content::TEXT)
         .read(&format!("GET {one}/schema"), &format!("A {word}'s columns"), columns)
         .ok(Content::json::<Option<BTreeMap<String, Option<ColumnSchema>>>>())

@@ -7,6 +7,7 @@ use axum::routing::{MethodFilter, on};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 
 use super::Api;
+use super::parameters::Parameter;
 
 /// Who may call a route.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,6 +54,8 @@ pub struct Route {
     pub path: String,
     pub access: Access,
     pub summary: String,
+    /// Those of its URL's query.
+    pub parameters: Vec<Parameter>,
     /// A body that it takes, as JSON.
     pub example: Option<&'static str>,
     /// Its replies, apart from the usual refusals. With none, it answers 200 without a body.
@@ -93,6 +96,14 @@ impl Routes {
         self
     }
 
+    /// Says that the last route takes `parameters` in its URL's query.
+    pub fn asking(mut self, parameters: &[Parameter]) -> Self {
+        if let Some(route) = self.table.last_mut() {
+            route.parameters.extend_from_slice(parameters);
+        }
+        self
+    }
+
     /// Says that the last route may answer 200 with `content`.
     pub fn ok(self, content: Content) -> Self {
         self.replying(StatusCode::OK, content)
@@ -124,6 +135,7 @@ impl Routes {
             path: path.to_owned(),
             access,
             summary: summary.to_owned(),
+            parameters: Vec::new(),
             example: None,
             replies: Vec::new(),
         });

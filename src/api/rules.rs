@@ -15,6 +15,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::Api;
+use super::parameters;
 use super::reply::{self, ApiError, JsonBody, Reply, TextBody};
 use super::routes::{Content, Routes};
 use super::rule_replies::{BulkOutcome, CommandReply, RuleDocument, RuleStatus, TaggedRules, Validation};
@@ -53,6 +54,7 @@ pub fn routes() -> Routes {
         .ok(Content::json::<TaggedRules>())
         .taking(TAGS)
         .read("GET /rules/{id}", "A rule's definition", definition)
+        .asking(parameters::SECRETS)
         .ok(Content::json::<RuleDocument>())
         .write("PUT /rules/{id}", "Create or replace a rule", update)
         .ok(Content::TEXT)

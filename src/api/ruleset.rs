@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 use super::Api;
 use super::data::{BundleTexts, attachment};
+use super::parameters;
 use super::reply::{JsonBody, Reply};
 use super::routes::{Content, Routes};
 use crate::documents;
@@ -37,6 +38,7 @@ pub fn routes() -> Routes {
         .ok(Content::TEXT)
         .taking(r#"{"content": "{\"rules\": {}}"}"#)
         .read("POST /ruleset/export", "Export the streams, tables and rules", export)
+        .asking(parameters::SECRETS)
         .ok(Content::json_file::<BundleTexts>())
 }
 

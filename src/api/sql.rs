@@ -13,6 +13,7 @@ use serde_json::{Map, Value as Json};
 
 use super::access::require_admin;
 use super::events::ColumnOrder;
+use super::parameters;
 use super::reply::{self, ApiError, JsonBody, Reply};
 use super::routes::{Content, Routes};
 use super::{Api, events};
@@ -55,9 +56,11 @@ struct SqlResult {
 pub fn routes() -> Routes {
     Routes::default()
         .read("POST /sql", "Run SQL statements. Only an admin's may change anything", run)
+        .asking(parameters::COLUMNS)
         .ok(Content::json::<SqlResult>())
         .taking(r#"{"sql": "SHOW STREAMS"}"#)
         .read("POST /sql/live", "Run a query, as server-sent events", run_live)
+        .asking(parameters::COLUMNS)
         .ok(Content::EVENTS)
         .taking(r#"{"sql": "SELECT * FROM readings"}"#)
 }

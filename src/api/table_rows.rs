@@ -14,6 +14,7 @@ use serde_json::{Map, Value as Json};
 
 use super::Api;
 use super::events::ColumnOrder;
+use super::parameters;
 use super::reply::{self, ApiError, Reply, TextBody};
 use super::routes::{Content, Routes};
 use super::sql::guard_environment;
@@ -38,6 +39,7 @@ struct RowChange {
 pub fn routes() -> Routes {
     Routes::default()
         .read("GET /tables/{name}/rows", "A page of the rows that match a search", page)
+        .asking(parameters::ROW_PAGE)
         .ok(Content::json::<RowPage>())
         .write("POST /tables/{name}/rows", "Add a row, unless one has its key", add)
         .ok(Content::json::<RowChange>())

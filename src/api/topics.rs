@@ -12,6 +12,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::events::RowFormatter;
+use super::parameters;
 use super::reply::{self, ApiError, JsonBody, Reply};
 use super::routes::{Content, Routes};
 use super::{Api, events};
@@ -53,8 +54,11 @@ enum Encoding {
 pub fn routes() -> Routes {
     Routes::default()
         .read("GET /topics", "List the topics that have had traffic", list)
+        .asking(parameters::TOPICS)
         .ok(Content::json::<TopicTraffic>())
         .read("GET /topics/watch", "Watch topics, as server-sent events", watch)
+        .asking(parameters::TOPICS)
+        .asking(parameters::RAW)
         .ok(Content::EVENTS)
         .write("POST /topics/publish", "Publish on a memory or MQTT topic", publish)
         .ok(Content::json::<PublishOutcome>())

@@ -21,6 +21,7 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
 use super::Api;
+use super::parameters;
 use super::reply::{self, ApiError, RawBody, Reply};
 use super::routes::{Content, Routes};
 use super::sql::{guard_query, guard_results};
@@ -55,8 +56,12 @@ pub fn routes() -> Routes {
             "Write all the rows of a CSV, JSON or .xlsx file to a table, or none",
             import,
         )
+        .asking(parameters::FILE_FORMAT)
+        .asking(parameters::TABLE_IMPORT)
         .ok(Content::json::<Imported>())
         .write("POST /tables/{name}/import/preview", "Check a file, and say what its import would do", preview)
+        .asking(parameters::FILE_FORMAT)
+        .asking(parameters::TABLE_IMPORT)
         .ok(Content::json::<ImportPreview>())
         .merge(files(Routes::default().read(
             "GET /tables/{name}/export",
@@ -73,16 +78,18 @@ pub fn routes() -> Routes {
             "A rule's past results as a file, within `since` and `until`",
             export_results,
         )))
-        .merge(files(Routes::default().read(
-            "GET /sql/export",
-            "The answer of the query `sql` over history, as a file",
-            export_answer,
-        )))
+        .merge(files(
+            Routes::default()
+                .read("GET /sql/export", "The answer of the query `sql` over history, as a file", export_answer)
+                .asking(parameters::SQL),
+        ))
 }
 
-/// Says that the last route answers with a file in any of the formats.
+/// Says that the last route answers with a file in any of the formats, and takes a period.
 fn files(routes: Routes) -> Routes {
     routes
+        .asking(parameters::FILE_FORMAT)
+        .asking(parameters::PERIOD)
         .ok(Content::text("text/csv"))
         .ok(Content::json::<Vec<Map<String, Json>>>())
         .ok(Content::text("application/x-ndjson"))

@@ -7,6 +7,7 @@ use brooklet_sql::Object;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::parameters;
 use super::reply::{self, ApiError, Reply};
 use super::routes::{Content, Routes};
 use super::{Api, relations};
@@ -36,6 +37,7 @@ pub fn routes() -> Routes {
         .ok(Content::TEXT)
         .taking(example)
         .write("DELETE /views/{name}", "Drop a view", delete)
+        .asking(parameters::FORCE)
         .ok(Content::TEXT)
 }
 

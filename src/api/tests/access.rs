@@ -167,7 +167,8 @@ async fn the_openapi_document_has_every_route_once() {
     for route in &table {
         let operation = &document["paths"][route.path.replace('*', "")][route.method.as_str().to_lowercase()];
         assert_eq!(operation["summary"], route.summary);
-        assert_eq!(operation["parameters"].as_array().unwrap().len(), route.path.matches('{').count());
+        let parameters = route.path.matches('{').count() + route.parameters.len();
+        assert_eq!(operation["parameters"].as_array().unwrap().len(), parameters);
         assert_eq!(operation["security"] == json!([]), route.access == Access::Open);
         assert_eq!(operation["requestBody"]["required"] == true, route.example.is_some(), "{}", route.path);
         assert!(ids.insert(operation["operationId"].to_string()), "{}", route.path);

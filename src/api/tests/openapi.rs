@@ -67,11 +67,27 @@ fn template_of(call: &str) -> Option<&'static str> {
     templates.filter(matches).min_by_key(|template| Vec::from_iter(template.split('/').map(|it| it.starts_with('{'))))
 }
 
+fn check_parameters(call: &str, operation: &Json) -> Result<(), String> {
+    let query = call.split_once('?').unwrap_or_default().1;
+    for (name, _) in form_urlencoded::parse(query.as_bytes()) {
+        let mut listed = operation["parameters"].as_array().into_iter().flatten();
+        // `stop` is eKuiper's, and is accepted with a warning that it has no effect.
+        if name != "stop" && !listed.any(|it| it["in"] == "query" && it["name"] == *name) {
+            return Err(format!("it has no parameter {name:?}"));
+        }
+    }
+    Ok(())
+}
+
 /// Fails unless the document has the reply's status and media type, and its schema takes the body.
 pub fn check_reply(call: &str, answer: &Answer) -> Result<(), String> {
     let Contract { document, schemas, compiled } = &*CONTRACT;
     let method = call.split(' ').next().unwrap().to_lowercase();
-    let responses = &document["paths"][template_of(call).unwrap_or_default()][method]["responses"];
+    let operation = &document["paths"][template_of(call).unwrap_or_default()][method];
+    if answer.status < 300 {
+        check_parameters(call, operation)?;
+    }
+    let responses = &operation["responses"];
     let response = match responses.get(answer.status.to_string()) {
         Some(response) => response,
         None if answer.status >= 400 => &document["components"]["responses"]["refused"],
@@ -99,6 +115,8 @@ fn a_reply_that_departs_from_the_document_is_noticed() {
     };
     assert_eq!(check(200, json!({"id": "a", "port": 80})), Ok(()));
     assert!(check(201, json!({"id": "a", "port": 80})).unwrap_err().contains("no status 201"));
+    let listed = Answer { status: 200, headers: HeaderMap::new(), text: String::new() };
+    assert!(check_reply("GET /rules?secrets=true", &listed).unwrap_err().contains("no parameter"));
     assert!(check(200, json!({"id": "a"})).unwrap_err().contains("port"));
     assert!(check(200, json!({"id": "a", "port": "80"})).unwrap_err().contains("integer"));
     assert!(check(200, json!({"id": "a", "port": 80, "extra": 1})).unwrap_err().contains("extra"));
