@@ -242,3 +242,18 @@ fn apply_shows_makes_and_prunes() {
     let left = ["rules", "tables", "streams"].map(|it| server.ok(&format!("GET /{it}"), &Json::Null));
     assert_eq!(left, [json!([]), json!([]), json!(["other"])]);
 }
+
+#[test]
+fn starting_a_rule_that_fails_at_once_says_why() {
+    let server = Server::started(None);
+    server.sql(SENSORS);
+    server.sql(r#"CREATE STREAM lost () WITH (TYPE="file", DATASOURCE="missing.json")"#);
+    server.rule("sound", "SELECT * FROM sensors", &json!({"log": {}}));
+    server.rule("doomed", "SELECT * FROM lost", &json!({"log": {}}));
+    let output = command(&server, &["rules", "start", "doomed", "sound"]).output().unwrap();
+    let confirmed = String::from_utf8(output.stdout).unwrap();
+    let error = String::from_utf8(output.stderr).unwrap();
+    assert!(confirmed.contains("sound") && !confirmed.contains("doomed"), "{confirmed}");
+    assert!(error.contains("`doomed` started, and failed at once") && error.contains("missing.json"), "{error}");
+    assert_eq!(output.status.code(), Some(1));
+}

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use brooklet_core::data::counted;
 use brooklet_core::settings::Limits;
@@ -15,6 +16,8 @@ use crate::cli::output::{self, Members, cell};
 use crate::rule_files::{read_text, read_text_from};
 
 const REMOVED: &str = "removed";
+/// How long a rule that was started is given to fail, before the start is taken to have worked.
+const SETTLING_TIME: Duration = Duration::from_millis(1200);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -71,7 +74,7 @@ pub fn run(Arguments { verb, remote }: &Arguments) -> Result<(), Failure> {
             let reply = client.get(&format!("/v2/rules/{}/status", escaped(rule)))?;
             if remote.json { output::line(reply.text()?) } else { status(reply.json()?) }
         }
-        Verb::Start(named) => each(named, "POST", "/start"),
+        Verb::Start(named) => start(remote, &client, &named.rules),
         Verb::Stop(named) => each(named, "POST", "/stop"),
         Verb::Drop(named) => each(named, "DELETE", ""),
         Verb::Create { definition } => {
@@ -82,6 +85,29 @@ pub fn run(Arguments { verb, remote }: &Arguments) -> Result<(), Failure> {
             confirm(remote, &client.call("POST /rules", text)?.text()?)
         }
     }
+}
+
+/// Confirms only the rules that have not failed a moment later. A refusal leaves the rules after it alone.
+fn start(remote: &Remote, client: &Client, rules: &[String]) -> Result<(), Failure> {
+    let mut started = Vec::new();
+    let outcome = rules.iter().try_for_each(|id| -> Result<(), Failure> {
+        started.push((id, client.call(&format!("POST /rules/{}/start", escaped(id)), ())?.text()?));
+        Ok(())
+    });
+    if !started.is_empty() {
+        std::thread::sleep(SETTLING_TIME);
+    }
+    let mut failures = Vec::new();
+    for (id, confirmation) in started {
+        let status: Json = client.get(&format!("/v2/rules/{}/status", escaped(id)))?.json()?;
+        if status["status"] == "stopped by error" {
+            failures.push(format!("rule `{id}` started, and failed at once: {}", cell(&status["message"])));
+        } else {
+            confirm(remote, &confirmation)?;
+        }
+    }
+    failures.extend(outcome.err().map(|refusal| refusal.to_string()));
+    if failures.is_empty() { Ok(()) } else { Err(failures.join("\n").into()) }
 }
 
 pub fn explain(Explain { rule, remote }: &Explain) -> Result<(), Failure> {
