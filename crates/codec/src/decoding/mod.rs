@@ -57,6 +57,11 @@ impl Syntax {
         let delimiter = delimiter.filter(|delimiter| !delimiter.is_empty()).unwrap_or(",").into();
         Ok(Self { format: Format::parse(format)?, delimiter, message: None })
     }
+
+    /// Whether it would read numbers as floats that `schema` holds more exactly.
+    fn needs_exact_decimals(&self, schema: &Schema) -> bool {
+        matches!(self.format, Format::Json | Format::Auto) && json::has_wide_decimals(schema)
+    }
 }
 
 impl Decoding {
@@ -133,7 +138,7 @@ impl Decoding {
     /// Whether streams that declare different columns would get different rows from one payload.
     pub fn depends_on_columns(&self) -> bool {
         let innermost = self.embedded.as_ref().map_or(&self.syntax, |(_, inner)| inner);
-        !innermost.format.is_self_describing()
+        !innermost.format.is_self_describing() || innermost.needs_exact_decimals(&self.schema)
     }
 
     /// For a source that decompresses a whole file, and not each payload in it.
@@ -174,6 +179,9 @@ impl Decoding {
     }
 
     fn reader(&self, syntax: &Syntax, schema: Arc<Schema>) -> Reader {
+        if syntax.needs_exact_decimals(&schema) {
+            return Reader::ExactDecimals(schema, Box::new(self.reader(syntax, Arc::default())));
+        }
         if let Some(message) = &syntax.message {
             return Reader::Protobuf(Box::new(message.reader(&self.limits)));
         }
@@ -276,6 +284,8 @@ impl Decoder {
 #[derive(Debug)]
 enum Reader {
     Json(json::Parser),
+    /// A reader of JSON, which is handed the long numbers of the schema's decimal columns as strings.
+    ExactDecimals(Arc<Schema>, Box<Self>),
     Auto(Box<AutoReader>),
     Binary(Arc<Shape>),
     Delimited(Box<csv::MessageReader>),
@@ -287,11 +297,22 @@ enum Reader {
 }
 
 impl Reader {
+    /// Whether a bare reading, such as `1234`, may be a payload of its format.
+    fn takes_any_text(&self) -> bool {
+        match self {
+            Self::ExactDecimals(_, reader) => reader.takes_any_text(),
+            other => matches!(other, Self::Auto(_) | Self::Delimited(_) | Self::UrlEncoded(..) | Self::Influx(_)),
+        }
+    }
+
     #[inline]
     fn read(&mut self, payload: &[u8], envelope: Envelope<'_>, out: &mut Batch) -> Result<(), RowError> {
         let fault = |reason| payload_fault(reason, payload);
         match self {
             Self::Json(parser) => parser.rows_of(without_byte_order_mark(payload), envelope, out),
+            Self::ExactDecimals(schema, reader) => {
+                reader.read(&json::quote_long_decimals(without_byte_order_mark(payload), schema), envelope, out)
+            }
             Self::Auto(reader) => {
                 reader.read(payload, envelope, out);
                 Ok(())
@@ -370,9 +391,7 @@ impl Embedded {
     /// text they count only if they are text themselves.
     fn base64_payload(&self, text: &str) -> Option<Vec<u8>> {
         let decoded = BASE64_STANDARD.decode(text).ok()?;
-        let needs_text =
-            matches!(self.reader, Reader::Auto(_) | Reader::Delimited(_) | Reader::UrlEncoded(..) | Reader::Influx(_));
-        (!needs_text || str::from_utf8(&decoded).is_ok()).then_some(decoded)
+        (!self.reader.takes_any_text() || str::from_utf8(&decoded).is_ok()).then_some(decoded)
     }
 }
 

@@ -1,4 +1,4 @@
-use brooklet_core::data::{Entry, Field};
+use brooklet_core::data::{Entry, Field, Refined};
 use expect_test::{Expect, expect};
 use serde_json::{Value as Json, json};
 
@@ -367,4 +367,22 @@ fn what_cannot_be_read_is_refused() {
         a payload within a field needs both `payloadField` and `payloadFormat`
         `decompression` must be one of zlib, gzip, flate, zstd, none, not "rar"
     "#]].assert_eq(&refusals.map(|refusal| refusal.unwrap_err().to_string() + "\n").concat());
+}
+
+#[test]
+fn a_decimal_column_gets_the_digits_that_a_float_would_lose() {
+    let columns = [("d", DataType::Refined(Refined::Decimal { precision: 20, scale: 4 }))];
+    let payloads: [&[u8]; _] = [
+        br#"{"d": 1234567890123456.7891, "f": 0.12345678901234567891}"#,
+        br#"[{"d":1.5},{"d":-1234567890123456.7891}]"#,
+    ];
+    for format in ["json", "auto"] {
+        assert!(decoding(format, &columns, &json!({})).unwrap().depends_on_columns());
+        let expected = expect![[r#"
+            {"d":"1234567890123456.7891","f":0.12345678901234568}
+            {"d":1.5}
+            {"d":"-1234567890123456.7891"}
+        "#]];
+        check(format, &columns, json!({}), &payloads, expected);
+    }
 }

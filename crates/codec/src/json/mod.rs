@@ -1,5 +1,6 @@
 //! JSON, read straight into rows and written straight from them.
 
+mod decimals;
 mod firmware;
 mod keys;
 mod number;
@@ -12,6 +13,8 @@ mod write;
 
 use brooklet_core::data::{RowError, Value};
 use brooklet_core::settings::Limits;
+pub(crate) use decimals::has_wide_decimals;
+pub use decimals::quote_long_decimals;
 pub use parse::Parser;
 pub use string::read_escape;
 pub use write::{RowWriter, write_row, write_string, write_value};

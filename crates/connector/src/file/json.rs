@@ -4,11 +4,7 @@
 //! size is streamed, and an element that is wrong but has its brackets costs no other.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
 use std::io;
-
-use brooklet_core::data::{DataType, Field, Refined, Schema};
-use serde_json::value::RawValue;
 
 use super::contents::invalid;
 use super::input::Input;
@@ -124,36 +120,6 @@ fn with_long_ids_quoted(json: &[u8]) -> Cow<'_, [u8]> {
         at += length;
     }
     if copied == 0 { json.into() } else { [&quoted, &json[copied..]].concat().into() }
-}
-
-/// Makes a string of each number of the object `json` that its decimal column holds more exactly than a float.
-pub fn quote_long_decimals<'a>(json: &'a [u8], schema: &Schema) -> Cow<'a, [u8]> {
-    let is_wide = |field: &Field| match field.data_type {
-        DataType::Refined(Refined::Decimal { precision, .. }) => u32::from(precision) > f64::DIGITS,
-        _ => false,
-    };
-    if !schema.fields.iter().any(is_wide) {
-        return json.into();
-    }
-    // The decoder words what is wrong with anything else.
-    let Ok(members) = serde_json::from_slice::<HashMap<String, &RawValue>>(json) else { return json.into() };
-    let mut ranges = Vec::new();
-    for field in &schema.fields {
-        if let DataType::Refined(refined) = &field.data_type
-            && let Some(number) = members.get(field.name.as_str()).map(|raw| raw.get())
-            && refined.outgrows_float(number)
-        {
-            let start = number.as_ptr().addr() - json.as_ptr().addr();
-            ranges.push(start..start + number.len());
-        }
-    }
-    ranges.sort_by_key(|range| range.start);
-    let mut quoted = json.to_vec();
-    for range in ranges.iter().rev() {
-        quoted.insert(range.end, b'"');
-        quoted.insert(range.start, b'"');
-    }
-    quoted.into()
 }
 
 fn loses_digits(number: &[u8]) -> bool {

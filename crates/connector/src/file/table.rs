@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use brooklet_codec::csv::CellError;
 use brooklet_codec::csv::{Column, Locale, share_evidence};
+use brooklet_codec::json::quote_long_decimals;
 use brooklet_codec::text::Guess;
 use brooklet_codec::{Decoder, Decoding};
 use brooklet_core::data::{Batch, DataType, Envelope, Row, Schema, Shape, Value};
@@ -19,7 +20,7 @@ use super::contents::{compression_of, invalid, is_zip, open_text, read_document,
 use super::csv::{CsvOptions, CsvReader, Spelling};
 use super::export::TableFormat;
 use super::input::Input;
-use super::json::{Elements, quote_long_decimals, quote_long_ids};
+use super::json::{Elements, quote_long_ids};
 #[cfg(feature = "xlsx")]
 use super::workbook::to_csv;
 
