@@ -69,8 +69,12 @@ async fn run_live(
     State(api): State<Api>,
     caller: Caller,
     order: ColumnOrder,
-    JsonBody(query): JsonBody<LiveQuery>,
+    JsonBody(mut query): JsonBody<LiveQuery>,
 ) -> Reply {
+    if query.variables_of.is_some() {
+        require_admin(&caller, "run a query with the variables of a rule")?;
+        query.fill_in_variables(&api.engine)?;
+    }
     guard_query(&api, &caller, &query.sql)?;
     let watch = watch::watch_query(&api.engine, events::permit(&api)?, query).await.map_err(ApiError::statement)?;
     Ok(events::respond_to_query(&api.engine, watch, order))

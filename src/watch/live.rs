@@ -10,6 +10,7 @@ use brooklet_core::data::{BATCH_ROWS, Batch, Envelope, Row, Text};
 use brooklet_core::topic::TopicFilter;
 use brooklet_engine::bus::{FullPolicy, LIVE_PREFIX, Topics};
 use brooklet_engine::past::HistoryRequest;
+use brooklet_engine::variables::fill_in_json;
 use brooklet_engine::{
     Controller, Engine, EngineError, LiveRun, Planner, Prepared, Result, RuleDefinition, blocking, prepare_new,
 };
@@ -51,6 +52,24 @@ pub struct LiveQuery {
     /// With `until`, the arrivals that a query over history is to cover.
     since: Option<TypedTime>,
     until: Option<TypedTime>,
+    /// The rule whose variables `sql` and `options` may name.
+    #[serde(rename = "variablesOf")]
+    pub variables_of: Option<String>,
+}
+
+impl LiveQuery {
+    /// Gives its variables the values that they have in the rule `variables_of`.
+    pub fn fill_in_variables(&mut self, engine: &Engine) -> Result<()> {
+        let Some(id) = &self.variables_of else { return Ok(()) };
+        let rule = engine.catalog().rule(id)?;
+        let Some(written) = &rule.definition.written else { return Ok(()) };
+        let document = json!({"sql": self.sql, "options": self.options});
+        let filled = fill_in_json(&document, &|name| written.values.get(name).cloned());
+        let filled = filled.map_err(EngineError::statement)?;
+        self.sql = filled["sql"].as_str().unwrap_or_default().to_owned();
+        self.options = filled["options"].as_object().cloned().unwrap_or_default();
+        Ok(())
+    }
 }
 
 /// A run, as the task that passes its results on sees it.

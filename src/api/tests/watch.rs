@@ -159,6 +159,21 @@ async fn a_live_query_has_windows_and_errors_and_leaves_nothing_behind() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_live_query_can_have_the_variables_of_a_rule() {
+    let gateway = gateway().await;
+    let sql = "SELECT n FROM sensors WHERE site = '${SITE}' AND n > ${LIMIT}";
+    let rule = json!({"id": "r", "sql": sql, "actions": [memory("out")]});
+    let variables = json!({"SITE": "it's north", "LIMIT": "1"});
+    gateway.ok("POST /apply", json!({"files": {"r.json": rule.to_string()}, "variables": variables})).await;
+    let mut query = Watcher::open(&gateway, "POST /sql/live", json!({"sql": sql, "variablesOf": "r"})).await;
+    gateway.publish("plant/a", [1, 2].map(|n| json!({"n": n, "site": "it's north"}))).await;
+    assert_eq!(query.take().await, [json!({"n": 2})]);
+
+    let of_the_server = json!({"sql": "SELECT '${PATH}' FROM sensors", "variablesOf": "r"});
+    assert!(gateway.refusal("POST /sql/live", of_the_server).await.contains("PATH"));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_live_query_reads_levels_and_spans_windows() {
     let gateway = gateway().await;
     gateway.sql(r#"CREATE STREAM tags () WITH (DATASOURCE="tags/+machine", FORMAT="auto")"#).await;
