@@ -8,7 +8,7 @@ import { parse, shown } from "./values.js";
  * @typedef {import("./rule-json.js").Values} Values
  * @typedef {{name: string, type: string, doc: string, default?: string | null, secret?: boolean}} Field
  *   its type is text, flag, count, duration, object, list or any
- * @typedef {{name: string, source: Field[] | null, sink: Field[] | null, destination: string[]}} Connector
+ * @typedef {{name: string, source: Field[] | null, sink: Field[] | null, main: string[]}} Connector
  */
 
 /** Properties whose text is apt to have several lines. */

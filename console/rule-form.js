@@ -151,7 +151,7 @@ class ActionForm {
     const type = this.#type.value;
     const connector = this.#sinks.find(({ name }) => name === type);
     const fields = connector?.sink ?? [];
-    const form = this.#forms.get(type) ?? new PropertyForm(fields, values, connector?.destination ?? []);
+    const form = this.#forms.get(type) ?? new PropertyForm(fields, values, connector?.main ?? []);
     this.#forms.set(type, form);
     this.#body.replaceChildren(form.element);
   }

@@ -40,13 +40,14 @@ struct RuleGlance {
     sent_rate: f64,
 }
 
-/// What backlogs take of the disk.
+/// What backlogs and history take of the disk.
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 struct DiskSummary {
     backlog_bytes: u64,
     /// What they may take. Null where the disk's size is unknown.
     budget_bytes: Option<u64>,
+    history_bytes: u64,
     /// Why checkpoints fail, if they do.
     failure: Option<String>,
 }
@@ -80,6 +81,7 @@ pub async fn gateway(
             disk: DiskSummary {
                 backlog_bytes: usage.backlog_bytes,
                 budget_bytes: (usage.budget_bytes < u64::MAX).then_some(usage.budget_bytes),
+                history_bytes: engine.history().usage().bytes,
                 failure: engine.checkpoint_health().failure.map(|failure| failure.to_string()),
             },
             memory: MemorySummary {

@@ -1,6 +1,6 @@
 //! What the web console is told: the gateway at a glance, what feeds what, and all that its editor needs.
 //!
-//! Invariant: this reads definitions and counters only, so looking never slows a rule.
+//! Invariant: this reads only definitions, counters and the first rows of tables, so looking never slows a rule.
 
 mod check;
 mod flow;

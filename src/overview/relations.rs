@@ -1,6 +1,6 @@
 //! What a query can read: each stream, view and table, with the columns that it is known to have.
 
-use brooklet_core::data::Text;
+use brooklet_core::data::{Envelope, RowRef, Text};
 use brooklet_core::secrets::Secrets;
 use brooklet_engine::{Declaration, Engine, EngineError, MetricsSource, Origin, Result, Role, blocking};
 use brooklet_sql::Object;
@@ -23,7 +23,8 @@ pub struct RelationSummary {
     sql: String,
     /// The rule file that owns it.
     file: Option<Text>,
-    /// Those that it declares or, if it declares none, those that running rules have lately read from it.
+    /// Those that it declares or, if it declares none, those that running rules have lately read from it,
+    /// or that a table's first rows have.
     columns: Vec<KnownColumn>,
     /// The rules that read it.
     rules: Vec<String>,
@@ -44,13 +45,31 @@ struct Usage {
     seen_columns: IndexSet<Text>,
 }
 
+impl Usage {
+    fn see(&mut self, row: RowRef<'_>) {
+        for (name, _) in row.iter() {
+            if self.seen_columns.len() < MAX_SEEN_COLUMNS {
+                self.seen_columns.insert(Text::from(name));
+            }
+        }
+    }
+}
+
 pub async fn relations(engine: &Engine) -> Result<Vec<RelationSummary>> {
     let engine = engine.clone();
     blocking(move || {
         let mut usages = usages(&engine);
         let catalog = engine.catalog();
         let summaries = catalog.relations().map(|declared| {
-            let usage = usages.remove(&declared.declaration.relation.name).unwrap_or_default();
+            let relation = &declared.declaration.relation;
+            let mut usage = usages.remove(&relation.name).unwrap_or_default();
+            if let Some((_, table)) = declared.table.as_ref().filter(|_| relation.schema.fields.is_empty()) {
+                // A table that cannot be read has no columns to offer.
+                _ = table.scan(&[], Envelope::default(), |first_piece| {
+                    first_piece.events().for_each(|event| usage.see(event.row));
+                    false
+                });
+            }
             RelationSummary::of(&declared.declaration, usage)
         });
         Ok::<Vec<_>, EngineError>(summaries.collect())
@@ -73,11 +92,8 @@ fn usages(engine: &Engine) -> HashMap<Text, Usage> {
         let metrics_source = rule.status.state().metrics_source.clone();
         let (MetricsSource::Live(metrics), true) = (metrics_source, lacks_columns) else { continue };
         for (source, sample) in metrics.metrics_snapshot().of(Role::Source).zip(metrics.samples()) {
-            let seen = &mut usages.entry(source.kind.clone()).or_default().seen_columns;
-            for row in &sample.rows {
-                let room = MAX_SEEN_COLUMNS.saturating_sub(seen.len());
-                seen.extend(row.view().iter().take(room).map(|(name, _)| Text::from(name)));
-            }
+            let usage = usages.entry(source.kind.clone()).or_default();
+            sample.rows.iter().for_each(|row| usage.see(row.view()));
         }
     }
     usages

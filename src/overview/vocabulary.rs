@@ -24,8 +24,8 @@ pub struct ConnectorForm {
     source: Option<Vec<FormField>>,
     /// The properties of its sinks, and then those that it shares with other actions.
     sink: Option<Vec<FormField>>,
-    /// The properties that say where a sink writes.
-    destination: Vec<&'static str>,
+    /// The properties that a form shows first.
+    main: Vec<&'static str>,
 }
 
 /// What a rule has beside its id, query and actions.
@@ -73,7 +73,10 @@ impl ConnectorForm {
             name: descriptor.name,
             source: descriptor.has_role(Role::Source).then(|| of_source.map(FormField::of).collect()),
             sink: descriptor.has_role(Role::Sink).then(|| of_sink.map(FormField::of).collect()),
-            destination: [descriptor.target_properties, descriptor.server_properties].concat(),
+            main: match descriptor.main_properties {
+                [] => [descriptor.target_properties, descriptor.server_properties].concat(),
+                named => named.to_vec(),
+            },
         }
     }
 }

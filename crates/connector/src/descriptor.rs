@@ -51,6 +51,8 @@ pub struct Descriptor {
     pub server_properties: &'static [&'static str],
     /// The properties that say where in that system, such as a topic or a table.
     pub target_properties: &'static [&'static str],
+    /// The properties that a form shows first. Where it is empty, they are those of the target and the server.
+    pub main_properties: &'static [&'static str],
     /// The `expiry` of an action that sets none, for a sink whose messages are commands.
     pub default_expiry: Option<Duration>,
     /// A valid `DATASOURCE`, for checking a set of properties apart from any stream.
@@ -77,6 +79,7 @@ impl Descriptor {
             target_kind: TargetKind::Other,
             server_properties: &[],
             target_properties: &[],
+            main_properties: &[],
             default_expiry: None,
             sample_datasource: "0",
             intrusive_properties: &[],

@@ -135,3 +135,36 @@ async fn a_stream_without_declared_columns_has_those_that_it_has_carried() {
     assert_eq!(raw["columns"], json!([{"name": "temp", "type": null}, {"name": "site", "type": null}]));
     assert_eq!(raw["rules"], json!(["r"]));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_table_without_declared_columns_has_those_of_its_rows() {
+    let gateway = Gateway::start().await;
+    gateway.sql(r#"CREATE TABLE devices () WITH (TYPE="memory", DATASOURCE="devices", KEY="id")"#).await;
+    gateway.ok("POST /tables/devices/rows", json!({"id": "a", "limit": 80})).await;
+    let devices = gateway.get("/overview/relations").await[0].take();
+    assert_eq!(devices["columns"], json!([{"name": "id", "type": null}, {"name": "limit", "type": null}]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_check_lists_the_columns_that_nothing_declares() {
+    let gateway = Gateway::start().await;
+    gateway.sql(r#"CREATE STREAM loose () WITH (DATASOURCE="in")"#).await;
+    gateway.sql(r#"CREATE STREAM strict (n bigint) WITH (DATASOURCE="in")"#).await;
+    let undeclared = async |sql: &str| {
+        let rule = json!({"id": "r", "sql": sql, "actions": [mqtt("out")]});
+        gateway.ok("POST /overview/check", rule).await["undeclared"].take()
+    };
+    assert_eq!(undeclared("SELECT n AS m FROM loose").await, json!([{"name": "n", "inputs": ["loose"]}]));
+    assert_eq!(undeclared("SELECT n FROM strict").await, json!([]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_main_properties_of_a_form_are_among_its_properties() {
+    let gateway = Gateway::start().await;
+    for connector in gateway.get("/overview/connectors").await.as_array().unwrap() {
+        let Some(properties) = connector["sink"].as_array() else { continue };
+        for name in connector["main"].as_array().unwrap() {
+            assert!(properties.iter().any(|property| property["name"] == *name), "{}: {name}", connector["name"]);
+        }
+    }
+}

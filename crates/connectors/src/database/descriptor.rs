@@ -16,6 +16,7 @@ pub const SQL: Descriptor = Descriptor {
     depends_on_zone: true,
     server_properties: &["url", "dburl"],
     target_properties: &["table"],
+    main_properties: &["dburl", "table"],
     ..Descriptor::new("sql", &[Role::Source, Role::Sink, Role::Lookup, Role::Connection], Medium::Database)
 };
 

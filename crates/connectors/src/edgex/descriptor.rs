@@ -17,6 +17,7 @@ pub const EDGEX: Descriptor = Descriptor {
     server_properties: &["type", "host", "server", "port"],
     target_properties: &["topic", "topicPrefix"],
     sample_datasource: "",
+    main_properties: &["type", "server", "port", "topic"],
     ..Descriptor::new("edgex", &[Role::Source, Role::Sink, Role::Connection], Medium::Network)
 };
 

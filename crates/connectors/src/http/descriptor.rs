@@ -26,6 +26,7 @@ pub const REST: Descriptor = Descriptor {
     ],
     target_kind: TargetKind::Url,
     server_properties: &["url"],
+    main_properties: &["url", "method"],
     ..Descriptor::new("rest", &[Role::Sink, Role::Connection], Medium::Network)
 };
 

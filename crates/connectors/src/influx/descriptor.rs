@@ -24,6 +24,7 @@ pub const INFLUX2: Descriptor = Descriptor {
     ],
     server_properties: &["addr"],
     target_properties: &["org", "bucket", "measurement"],
+    main_properties: &["addr", "org", "bucket", "token", "measurement"],
     ..Descriptor::new("influx2", &[Role::Sink], Medium::Network)
 };
 

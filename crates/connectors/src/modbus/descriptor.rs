@@ -17,6 +17,7 @@ pub const MODBUS: Descriptor = Descriptor {
     // A stale set point is dangerous.
     default_expiry: Some(std::time::Duration::from_secs(10)),
     sample_datasource: "tcp://localhost:502",
+    main_properties: &["server", "unit", "points"],
     ..Descriptor::new("modbus", &[Role::Source, Role::Sink], Medium::Network)
 };
 

@@ -16,6 +16,7 @@ pub const NATS: Descriptor = Descriptor {
     has_positions: true,
     server_properties: &["server"],
     target_properties: &["topic", "subject", "stream", "table"],
+    main_properties: &["server", "subject", "stream"],
     ..Descriptor::new("nats", &[Role::Source, Role::Sink, Role::Connection], Medium::Network)
 };
 

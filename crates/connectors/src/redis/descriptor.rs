@@ -13,6 +13,7 @@ pub const KEYS: Descriptor = Descriptor {
     dictionary_kinds: &[&["REDIS"]],
     server_properties: &["addr", "address", "db"],
     target_properties: &["key"],
+    main_properties: &["addr", "key", "field"],
     ..Descriptor::new("redis", &[Role::Sink, Role::Lookup, Role::Connection], Medium::Database)
 };
 
@@ -32,6 +33,7 @@ pub const PUBLISHER: Descriptor = Descriptor {
     ],
     server_properties: &["addr", "address", "db"],
     target_properties: &["channel"],
+    main_properties: &["addr", "channel"],
     ..Descriptor::new("redisPub", &[Role::Sink, Role::Connection], Medium::Network)
 };
 
