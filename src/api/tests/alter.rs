@@ -117,6 +117,32 @@ async fn an_edit_of_a_rule_file_adds_a_column_but_only_alter_drops_one() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_mutable_stream_whose_file_returns_with_other_columns_has_its_rows() {
+    for storage in ["memory", "disk"] {
+        let mut gateway = Gateway::start().await;
+        let file = |columns: &str| {
+            format!("CREATE MUTABLE STREAM m (id string, {columns}) PRIMARY KEY id SETTINGS storage = '{storage}'")
+        };
+        assert_eq!(save(&gateway, &[("m.sql", &file("a bigint"))]).await, "");
+        gateway.sql("INSERT INTO m VALUES ('x', 1)").await;
+        let versions = [
+            ("a bigint, b bigint DEFAULT 7", json!([{"id": "x", "a": 1, "b": 7}])),
+            ("b bigint", json!([{"id": "x", "b": 7}])),
+            ("b string", json!([])),
+            ("b bigint", json!([{"id": "x", "b": 7}])),
+        ];
+        for (columns, rows) in versions {
+            assert_eq!(save(&gateway, &[("m.sql", "")]).await, "");
+            gateway.restart().await;
+            assert_eq!(save(&gateway, &[("m.sql", &file(columns))]).await, "");
+            assert_eq!(gateway.sql("SELECT * FROM m").await["rows"], rows, "{columns}");
+            gateway.restart().await;
+            assert_eq!(gateway.sql("SELECT * FROM m").await["rows"], rows, "{columns}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn merging_writes_build_a_wide_row_from_single_tags() {
     let columns = "(id string, temp float, rh float, unit string DEFAULT 'C')";
     let tables = [

@@ -15,7 +15,7 @@ use crate::error::Result;
 use crate::history::Series;
 use crate::records::{self, Write};
 use crate::run::queue_prefix;
-use crate::tables::{Relations, Rows};
+use crate::tables::{Relations, Rows, absent_stream_writes};
 use crate::{blocking, conf_keys, schemas, scripts};
 
 impl Controller {
@@ -39,16 +39,19 @@ impl Controller {
         let Departures { absent_rules, deleted } = self.departures(&changes, &old);
         let mut writes = writes_of(&changes, &old);
         writes.extend(absence_writes(old.absent_rules(), &absent_rules));
+        writes.extend(absent_stream_writes(&changes.relations, &old));
         writes.extend(deleted.iter().flat_map(|id| state_deletions(id)));
         let mut reassignment = self.reassign_backlogs(&changes, &old, &deleted);
         writes.append(&mut reassignment.writes);
         let Changes { relations, rules, schemas, scripts, sets } = changes;
         let tables = self.tables.clone();
-        let relations = blocking(move || tables.prepare(relations)).await?;
+        let (relations, predecessors) = blocking(move || tables.prepare_returning(relations)).await?;
         if let Err(error) = self.checkpointer.write_now(writes).await {
+            self.tables.abandon_predecessors(predecessors);
             self.tables.abandon(relations);
             return Err(error);
         }
+        self.tables.retire_predecessors(predecessors);
 
         self.adopt_backlogs(reassignment);
         let dropped: Vec<_> = rules.iter().filter(|(_, rule)| rule.is_none()).map(|(id, _)| id.clone()).collect();

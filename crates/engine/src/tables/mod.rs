@@ -3,6 +3,7 @@
 //! Invariant: a change to the catalog reaches the tables in two halves. [`Tables::prepare`] can fail and changes
 //! nothing that a reader sees; all that follows it cannot fail.
 
+mod absent;
 mod dictionaries;
 mod lookups;
 mod shared;
@@ -23,6 +24,7 @@ pub use dictionaries::{Dictionaries, finish_fetch, rows_for};
 pub use shared::SharedTables;
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::absent::absent_stream_writes;
 use self::ttl_clock::TtlClock;
 use super::blocking;
 use super::catalog::{CurrentCatalog, Declaration, Declared};
@@ -48,6 +50,7 @@ pub enum Rows {
 /// Whatever a join can look rows up in, open as the catalog says.
 pub struct Tables {
     keyed: brooklet_table::Tables,
+    store: Store,
     dictionaries: Dictionaries,
     shared: SharedTables,
     /// The joins that go through each link.
@@ -69,7 +72,8 @@ impl Tables {
     ) -> Result<Self> {
         let ttl_clock = TtlClock::open(store.clone(), clock)?;
         Ok(Self {
-            keyed: brooklet_table::Tables::open(store, &limits).aging_by(ttl_clock.clock),
+            keyed: brooklet_table::Tables::open(store.clone(), &limits).aging_by(ttl_clock.clock),
+            store,
             ttl_clock,
             dictionaries: Dictionaries::default(),
             shared: SharedTables::default(),
