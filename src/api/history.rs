@@ -2,7 +2,7 @@
 
 use axum::extract::{Path, State};
 use brooklet_core::data::Timestamp;
-use brooklet_engine::history::{Coverage, Selection, Series, duration_text};
+use brooklet_engine::history::{Coverage, Selection, Series, duration_text, is_of_published_rows, published_series};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -92,6 +92,8 @@ async fn describe(State(api): State<Api>) -> Reply {
     };
     for series in history.series() {
         let extent = HistoryExtent::new(series.name(), history.coverage(&series, Selection::default()));
+        // Most memory streams are fed by rules alone.
+        let extent = extent.filter(|extent| extent.rows > 0 || !is_of_published_rows(&series));
         match series {
             Series::Stream(_) => overview.streams.extend(extent),
             Series::Results(_) => overview.rules.extend(extent),
@@ -115,7 +117,9 @@ async fn delete_results(State(api): State<Api>, Path(id): Path<String>) -> Reply
 }
 
 async fn delete(api: &Api, series: Series) -> Reply<String> {
-    if !api.engine.history().series().contains(&series) {
+    let all = api.engine.history().series();
+    let has_published_rows = matches!(&series, Series::Stream(name) if all.contains(&published_series(name)));
+    if !(all.contains(&series) || has_published_rows) {
         return Err(ApiError::not_found(format!("there is no history of {series}; `brooklet history` lists it all")));
     }
     api.engine.delete_history(vec![series.clone()]).await?;

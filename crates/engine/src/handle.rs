@@ -35,7 +35,7 @@ use super::statements::{self, Outcome};
 use super::supervisor::{Stage, Supervisor};
 use super::tables::Tables;
 use super::{SUBSCRIBE_TIMEOUT, Settings, blocking, health, internal_error, schemas, scripts, subscribed};
-use crate::bus::{BackpressureMode, BlockedOn, PendingBackpressure, Publication, Topics};
+use crate::bus::{BackpressureMode, BlockedOn, PendingBackpressure, Publication, Sender, Topics};
 
 const PAUSE_AFTER_FAILED_CHECKPOINT: Duration = Duration::from_millis(500);
 
@@ -448,8 +448,14 @@ impl Engine {
     /// Publishes on a memory topic, and waits while a rule that reads it is busy.
     pub async fn publish_batch(&self, topic: &str, batch: Batch) -> Result<()> {
         let time = self.settings().clock.now();
-        let how =
-            Publication { topic, time, delete_key: None, merges: false, backpressure: BackpressureMode::WhileBusy };
+        let how = Publication {
+            sender: Sender::Caller,
+            topic,
+            time,
+            delete_key: None,
+            merges: false,
+            backpressure: BackpressureMode::WhileBusy,
+        };
         let mut pending = PendingBackpressure::default();
         let mut errors = Vec::new();
         self.0.topics.publish(how, batch, &mut pending, &mut errors);

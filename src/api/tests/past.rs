@@ -180,6 +180,41 @@ async fn a_memory_stream_and_a_queue_have_what_rules_sent_them() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_memory_stream_has_what_was_published_on_it_too() {
+    let mut gateway = Gateway::start().await;
+    gateway
+        .sql(
+            r#"CREATE STREAM input () WITH (DATASOURCE="in");
+               CREATE STREAM mixed () WITH (TYPE="memory", DATASOURCE="mixed")"#,
+        )
+        .await;
+    gateway.rule("feed", "SELECT n FROM input", memory("mixed"), json!({})).await;
+    for id in ["reader", "other"] {
+        gateway.rule(id, "SELECT n FROM mixed", mqtt(id), json!({})).await;
+    }
+    gateway.publish("in", numbered(1..3)).await;
+    wait_until(&gateway, 1).await;
+    gateway.sql("INSERT INTO mixed (n) VALUES (10)").await;
+    wait_until(&gateway, 2).await;
+    gateway.restart().await;
+    gateway.publish("in", numbered(3..4)).await;
+    wait_until(&gateway, 3).await;
+
+    assert_eq!(values(&gateway, "SELECT n FROM table(mixed)").await, json!([[1], [2], [10], [3]]));
+    assert_eq!(gateway.ok("POST /backtest", json!({})).await["rules"]["reader"]["before"], 4);
+    let why = gateway.get("/rules/reader/results/why?key=10").await;
+    assert_eq!(why["inputs"][0]["row"], json!({"n": 10}), "{why}");
+
+    gateway.rule("total", "SELECT acc_sum(n) AS total FROM mixed", mqtt("total"), json!({"warmUp": "1h"})).await;
+    gateway.sql("INSERT INTO mixed (n) VALUES (100)").await;
+    wait_until(&gateway, 4).await;
+    assert_eq!(gateway.take("total")[0]["total"].as_f64(), Some(116.0));
+
+    gateway.ok("DELETE /history/streams/mixed", Json::Null).await;
+    assert_eq!(values(&gateway, "SELECT n FROM table(mixed)").await, json!([[1], [2], [3]]));
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_answer_says_what_it_lacks() {
     let gateway = meters().await;
     gateway.send("meters/a", &["{broken".to_owned()], false).await;

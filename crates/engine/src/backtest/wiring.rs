@@ -156,11 +156,18 @@ fn keep_changed_and_their_feeders(rules: &mut Vec<WiredRule>) {
     *rules = kept;
 }
 
-/// A memory topic or a queue that no rule writes to has only what its stream's history holds.
+/// A memory stream has what was published on it, besides what rules write. If it has neither, as with a queue that no
+/// rule writes to, it has only what its own history holds.
 fn recorded_inputs(rule: &WiredRule, rules: &[WiredRule], notes: &mut Vec<String>) -> Vec<(usize, RecordedStream)> {
     let mut recorded = Vec::new();
     for (position, input) in rule.blueprint.inputs.iter().enumerate() {
         let name = &input.relation.name;
+        if let Some(published) = rule.blueprint.definitions.engine().history().published_on(&input.relation)
+            && matches!(input.feed, Feed::Inside(_))
+        {
+            recorded.push((position, RecordedStream::whole(published.name())));
+            continue;
+        }
         let is_written = |channel: &Channel| rules.iter().any(|writer| writer.blueprint.writes_to(channel));
         let mut stream = match &input.feed {
             Feed::Outside(stream) => stream.clone(),

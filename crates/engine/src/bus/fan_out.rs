@@ -35,6 +35,15 @@ impl Reader {
     }
 }
 
+/// Who has sent some rows.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Sender {
+    /// A source or a rule.
+    Engine,
+    /// An `INSERT`, a request or the embedding program, on a memory topic.
+    Caller,
+}
+
 /// What a fan-out has carried. A reader's own metrics are the difference since it was attached.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Traffic {
@@ -132,6 +141,16 @@ impl FanOut {
     }
 
     pub fn send(&self, item: &Item, backpressure: BackpressureMode, pending: &mut PendingBackpressure) {
+        self.send_from(Sender::Engine, item, backpressure, pending);
+    }
+
+    pub fn send_from(
+        &self,
+        sender: Sender,
+        item: &Item,
+        backpressure: BackpressureMode,
+        pending: &mut PendingBackpressure,
+    ) {
         let mut state = self.state.lock();
         let State { plain, indexes, had_retained, traffic, sampler, recorders } = &mut *state;
         if let Item::Rows(batch) = item {
@@ -139,7 +158,7 @@ impl FanOut {
             sampler.iter_mut().for_each(|sampler| sampler.offer(batch));
         }
         let had_retained = had_retained.concerns(item).then_some(&*had_retained);
-        for recorder in recorders.iter() {
+        for recorder in recorders.iter().filter(|recorder| recorder.takes(sender)) {
             let unrecorded = had_retained.map_or_else(|| Some(item.clone()), |had| had.unrecorded(item.clone()));
             if let Some(Item::Rows(batch)) = unrecorded {
                 recorder.record_input(&batch);

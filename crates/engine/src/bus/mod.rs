@@ -14,7 +14,7 @@ mod sample;
 mod topics;
 
 pub use backlog::Backlog;
-pub use fan_out::{FanOut, Reader, Traffic};
+pub use fan_out::{FanOut, Reader, Sender, Traffic};
 pub use inbox::{BackpressureMode, BlockedOn, Delivery, FullPolicy, Inbox, Item, PendingBackpressure, Spilled};
 pub use retained::HadRetained;
 pub use sample::{SAMPLE_ROWS, Sample, SampleBudget};

@@ -11,7 +11,7 @@ use brooklet_table::{KeyedTable, MutableStream};
 use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
 
-use super::{BackpressureMode, FanOut, Item, PendingBackpressure};
+use super::{BackpressureMode, FanOut, Item, PendingBackpressure, Sender};
 
 /// Starts the topics that carry live queries' results. No wildcard at the start of a filter matches it.
 pub const LIVE_PREFIX: &str = "$live/";
@@ -62,6 +62,7 @@ impl Subscribers {
 /// How some rows are published.
 #[derive(Clone, Copy)]
 pub struct Publication<'a> {
+    pub sender: Sender,
     pub topic: &'a str,
     pub time: Timestamp,
     /// The column that names the row to delete, for a table whose own key the row lacks.
@@ -167,7 +168,9 @@ impl Topics {
             return subscribers.send_changes(stream, how.time, how.backpressure, pending);
         }
         let item = Item::Rows(Arc::new(batch));
-        subscribers.fan_outs.for_each_match(how.topic, |fan_out| fan_out.send(&item, how.backpressure, pending));
+        subscribers
+            .fan_outs
+            .for_each_match(how.topic, |fan_out| fan_out.send_from(how.sender, &item, how.backpressure, pending));
     }
 }
 

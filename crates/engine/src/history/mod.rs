@@ -12,7 +12,7 @@ mod warnings;
 use std::sync::Arc;
 use std::time::Duration;
 
-use brooklet_connector::{Participant, QUEUE};
+use brooklet_connector::{MEMORY, Participant, QUEUE};
 use brooklet_core::clock::Clock;
 use brooklet_core::secrets::KnownSecrets;
 use brooklet_plan::{HistoryOption, Relation, RelationKind};
@@ -38,6 +38,23 @@ use crate::rule::Prepared;
 const TIDYINGS_PER_RETENTION: u32 = 8;
 const MIN_TIDY_INTERVAL: Duration = Duration::from_secs(10);
 const MAX_TIDY_INTERVAL: Duration = Duration::from_secs(3600);
+
+/// Follows the name of a memory stream, in that of the series of its published rows.
+const PUBLISHED_SUFFIX: &str = " (published)";
+
+/// The rows that callers publish on a memory stream without a `HISTORY`. Its other rows are the results of rules.
+pub fn published_series(stream: &str) -> Series {
+    Series::Stream(format!("{stream}{PUBLISHED_SUFFIX}").into())
+}
+
+pub fn is_of_published_rows(series: &Series) -> bool {
+    matches!(series, Series::Stream(name) if name.ends_with(PUBLISHED_SUFFIX))
+}
+
+/// Whether the stream's past is the results of rules, and its [`published_series`].
+pub(crate) fn is_rebuilt_from_results(stream: &Relation) -> bool {
+    stream.connector() == MEMORY && stream.options.history == HistoryOption::Unset
+}
 
 /// A handle on an engine's history, which is cheap to clone.
 #[derive(Clone)]
@@ -108,6 +125,12 @@ impl History {
         self.0.stored.coverage(series, selection)
     }
 
+    /// The stream's [`published_series`], if that is part of its past and has rows.
+    pub(crate) fn published_on(&self, stream: &Relation) -> Option<Series> {
+        let series = is_rebuilt_from_results(stream).then(|| published_series(&stream.name))?;
+        (self.coverage(&series, Selection::default()).rows > 0).then_some(series)
+    }
+
     /// A sentence for each way in which history falls short of what `selection` asks for.
     pub fn warnings(&self, series: &Series, selection: Selection, zone: &TimeZone) -> Vec<String> {
         warnings::of(series, &self.coverage(series, selection), selection, self.0.availability, zone)
@@ -165,14 +188,16 @@ impl History {
 
     fn plan_stream(&self, relation: &Relation, source: &SourcePlan) -> Option<SeriesPlan> {
         let is_fleeting = matches!(&source.kind, SourceKind::Connector(source) if !source.keeps_its_rows());
+        let is_rebuilt = is_rebuilt_from_results(relation);
         let retention = match relation.options.history {
             HistoryOption::On(retention) => retention,
-            HistoryOption::Unset if is_fleeting && self.0.settings.enabled => None,
+            HistoryOption::Unset if (is_fleeting || is_rebuilt) && self.0.settings.enabled => None,
             HistoryOption::Unset | HistoryOption::Off => return None,
         };
         // Rules that each poll a source for themselves get much the same rows.
         let overlap = if source.sharing.is_some() { Overlap::Never } else { Overlap::Possible };
-        Some(SeriesPlan { series: Series::Stream(relation.name.as_str().into()), retention, overlap })
+        let series = if is_rebuilt { published_series(&relation.name) } else { Series::Stream(relation.name.clone()) };
+        Some(SeriesPlan { series, retention, overlap })
     }
 
     pub(crate) fn recorder(&self, plan: SeriesPlan) -> Arc<Recorder> {
@@ -194,7 +219,11 @@ impl History {
 
     /// Makes a series unreadable, which a checkpoint must then make durable. Returns whether there was one.
     pub(crate) fn delete(&self, series: &Series) -> bool {
-        self.0.stored.delete(series)
+        let had_published_rows = match series {
+            Series::Stream(name) => self.0.stored.delete(&published_series(name)),
+            Series::Results(_) => false,
+        };
+        self.0.stored.delete(series) || had_published_rows
     }
 
     /// Removes from the disk what has expired or has been deleted.

@@ -4,15 +4,24 @@ use brooklet_core::data::{Batch, Timestamp};
 use brooklet_core::secrets::KnownSecrets;
 use brooklet_store::history::{self, Position, Series};
 
+use crate::bus::Sender;
+
 /// Adds rows to a series, which counts as covered while this lives.
 pub struct Recorder {
     inner: history::Recorder,
     secrets: KnownSecrets,
+    is_of_published_rows: bool,
 }
 
 impl Recorder {
     pub(super) fn new(inner: history::Recorder, secrets: KnownSecrets) -> Self {
-        Self { inner, secrets }
+        let is_of_published_rows = super::is_of_published_rows(inner.series());
+        Self { inner, secrets, is_of_published_rows }
+    }
+
+    /// Whether it records the rows that come this way.
+    pub fn takes(&self, sender: Sender) -> bool {
+        sender == Sender::Caller || !self.is_of_published_rows
     }
 
     pub fn series(&self) -> &Series {

@@ -59,7 +59,7 @@ fn why_none(series: &Series, availability: Availability) -> &'static str {
         (Availability::Disabled, _) => "`history.enabled` is false, so only a stream with a HISTORY has one",
         (Availability::Enabled, Series::Stream(_)) => {
             "a stream is recorded while a rule without \"qos\": 0 reads it, unless its HISTORY is off, and a stream of \
-             a file, queue or memory topic only if it has a HISTORY"
+             a file or queue only if it has a HISTORY"
         }
         (Availability::Enabled, Series::Results(_)) => {
             "results are recorded while a rule runs, unless it has \"qos\": 0, reads only files, or reads a stream \

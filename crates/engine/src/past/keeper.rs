@@ -25,6 +25,8 @@ pub(super) enum Keeper {
         rule: Text,
         topics: TopicFilter,
     },
+    /// What callers have published on a memory stream, beside the rules that feed it.
+    Published(Series),
     Queue(Text),
 }
 
@@ -54,10 +56,13 @@ impl Keeper {
         let own = Series::Stream(stream.name.clone());
         match stream.options.source_type.as_str() {
             QUEUE => Ok(vec![Self::Queue(queue_reading(planner, stream).map_err(EngineError::statement)?.queue)]),
-            MEMORY if stream.options.history == HistoryOption::Unset => Ok(Self::feeders_of(
-                planner,
-                &TopicFilter::parse(&stream.options.datasource).map_err(EngineError::statement)?,
-            )),
+            MEMORY if stream.options.history == HistoryOption::Unset => {
+                let topics = TopicFilter::parse(&stream.options.datasource).map_err(EngineError::statement)?;
+                let mut keepers = Self::feeders_of(planner, &topics);
+                let keeper = if keepers.is_empty() { Self::History } else { Self::Published };
+                keepers.extend(planner.history().published_on(stream).map(keeper));
+                Ok(keepers)
+            }
             _ => Ok(vec![Self::History(own)]),
         }
     }
@@ -74,7 +79,7 @@ impl Keeper {
     /// `None` for a queue.
     pub fn series(&self) -> Option<Series> {
         match self {
-            Self::History(series) => Some(series.clone()),
+            Self::History(series) | Self::Published(series) => Some(series.clone()),
             Self::Feeder { rule, .. } => Some(Series::Results(rule.clone())),
             Self::Queue(_) => None,
         }
@@ -87,7 +92,7 @@ impl Keeper {
             HistoryTape { name: name.clone(), reader: planner.history().read(series, selection), zone: planner.zone() }
         };
         match self {
-            Self::History(series) => {
+            Self::History(series) | Self::Published(series) => {
                 let mut tape = tape_of(series);
                 for column in bounds.columns() {
                     let bounds = bounds.clone();
@@ -140,6 +145,10 @@ impl Keeper {
 
     /// Blocking. Says what it lacks of the period that was `asked` for.
     pub fn warnings(&self, planner: &Planner, asked: Period) -> Vec<String> {
+        // The feeders' warnings tell of the times when the server was down.
+        if matches!(self, Self::Published(_)) {
+            return Vec::new();
+        }
         let zone = planner.zone();
         let Self::Queue(name) = self else {
             let selection = Selection { since: asked.since, until: asked.until, before: None };

@@ -148,7 +148,7 @@ impl HistoryRequest {
             if keepers.is_empty() {
                 let name = &input.relation.name;
                 warnings.push(format!(
-                    "no rule feeds `{name}`, and nothing else of it is recorded; give it HISTORY=\"7d\""
+                    "no rule feeds `{name}`, and history has no rows that were published on it while a rule read it"
                 ));
             }
             for keeper in keepers {

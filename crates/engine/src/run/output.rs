@@ -15,7 +15,7 @@ use super::metrics::SinkProbe;
 use super::outbox::{EXPIRED, Outbox, OutboxPlan, WhenFull};
 use super::queue_sink::QueueSink;
 use super::{Launch, RuleInputs, RuleMetrics, RunContext};
-use crate::bus::{BackpressureMode, LIVE_PREFIX, PendingBackpressure, Publication, Topics};
+use crate::bus::{BackpressureMode, LIVE_PREFIX, PendingBackpressure, Publication, Sender, Topics};
 use crate::checkpoint::{OutputSnapshot, ids_key};
 use crate::error::Result;
 use crate::planner::connectors::{RowKindFields, SinkKind, SinkPlan};
@@ -280,7 +280,14 @@ impl MemorySink {
             sent += batch.row_count();
             batch.hops = hops;
             self.topics.publish(
-                Publication { topic, time: now, delete_key, merges: self.merges, backpressure: self.backpressure },
+                Publication {
+                    sender: Sender::Engine,
+                    topic,
+                    time: now,
+                    delete_key,
+                    merges: self.merges,
+                    backpressure: self.backpressure,
+                },
                 batch,
                 pending,
                 errors,

@@ -79,8 +79,10 @@ impl Sources {
                 Feed::Outside(recorded) => add(Series::Stream(recorded.name.clone()), None),
                 Feed::Inside(channel) => {
                     let writers = writers(blueprint, channel);
-                    if writers.is_empty() {
-                        add(Series::Stream(stream.name.clone()), None);
+                    match blueprint.definitions.engine().history().published_on(stream) {
+                        Some(published) => add(published, None),
+                        None if writers.is_empty() => add(Series::Stream(stream.name.clone()), None),
+                        None => {}
                     }
                     for writer in writers {
                         add(Series::Results(writer.id.clone()), Some((writer, channel.clone())));
