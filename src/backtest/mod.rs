@@ -145,6 +145,8 @@ pub fn further_reach(engine: &Engine, edit: &Edit) -> Option<&'static str> {
     let mut queries = views.map(|view| view.statement.as_str()).chain(bodies.iter().map(|body| body.sql.as_str()));
     if edit.relations.values().any(|relation| relation.kind != RelationKind::Stream) {
         Some("try a new or edited table, which may read files and other systems")
+    } else if !edit.new_rows.is_empty() {
+        Some("try a new or edited INSERT")
     } else if edit.scripts.is_some() {
         Some("try a new or edited script")
     } else if rules.iter().any(|rule| is_restricted(engine, &rule.id)) {

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use brooklet_core::data::{Row, Text, hex};
 use brooklet_engine::{Catalog, Changes, Controller, Declaration, Draft, OnConflict, Origin, Result, Stage, Write};
-use brooklet_plan::rows_of_insert;
+use brooklet_plan::{Relation, rows_of_insert};
 use brooklet_store::Section;
 use sha2::{Digest, Sha256};
 
@@ -40,6 +40,12 @@ pub(super) const MARK_PREFIX: &str = "inserted/";
 /// A mark names its file too, but an INSERT that moves to another has still run.
 pub(super) fn digest_of(mark: &str) -> String {
     mark.rsplit('/').next().unwrap_or_default().to_owned()
+}
+
+/// The end of the mark that the INSERT with this text leaves once it has run on `table`.
+pub(super) fn digest_of_insert(table: &Relation, text: &str) -> String {
+    let digest = Sha256::digest(format!("{:?} {:?} {text}", table.options.datasource, table.options.key));
+    hex(&digest[..16])
 }
 
 /// Whether `name` is a broken file, or lies below one or below a folder that cannot be listed.
@@ -227,8 +233,7 @@ pub(super) fn seeds(file: &Contents, draft: &Draft) -> Result<Vec<Seed>, FilePro
         let rows = rows_of_insert(insert, &relation, &draft.planner().plan_options());
         let rows = rows.map_err(|error| file.diagnosed(*line, error.located(&file.text)))?;
         let options = &relation.options;
-        let digest = Sha256::digest(format!("{:?} {:?} {}", options.datasource, options.key, &file.text[span.clone()]));
-        let digest = hex(&digest[..16]);
+        let digest = digest_of_insert(&relation, &file.text[span.clone()]);
         seeds.push(Seed {
             location: file.problem(*line, ""),
             table: table.clone(),

@@ -7,10 +7,12 @@ use brooklet_engine::backtest::Edit;
 use brooklet_engine::{Engine, EngineError, Origin, Result};
 use brooklet_expr::Script;
 use brooklet_plan::rows_of_insert;
+use brooklet_store::Section;
 
-use super::Submission;
 use super::report::laid_out;
 use super::submission::at;
+use super::{MARK_PREFIX, Submission};
+use crate::rule_files::sync::{self, digest_of, digest_of_insert};
 
 impl Submission {
     /// `is_removed` says whether a rule of some origin goes, if the files do not declare it.
@@ -51,11 +53,20 @@ impl Submission {
             }
         }
 
+        let settings = engine.store().names(Section::Settings)?;
+        let is_mark = |name: &&String| name.starts_with(MARK_PREFIX) || name.starts_with(sync::MARK_PREFIX);
+        let done: BTreeSet<_> = settings.iter().filter(is_mark).map(|mark| digest_of(mark)).collect();
         for file in &files {
-            for (line, insert, _) in &file.inserts {
+            for (line, insert, span) in &file.inserts {
                 let name = &insert.table.text;
-                let Some(table) = edit.relations.get(name).filter(|_| catalog.find(name).is_none()) else { continue };
-                let rows = rows_of_insert(insert, table, &engine.planner().plan_options());
+                let Some(table) = edit.relations.get(name).cloned().or_else(|| catalog.relation(name)) else {
+                    continue;
+                };
+                let has_run = done.contains(&digest_of_insert(&table, &file.text[span.clone()]));
+                if has_run && catalog.find(name).is_some() {
+                    continue;
+                }
+                let rows = rows_of_insert(insert, &table, &engine.planner().plan_options());
                 let rows =
                     rows.map_err(|error| EngineError::invalid(error.located(&file.text))).map_err(at(file, *line))?;
                 edit.new_rows.entry(name.clone()).or_default().extend(rows);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use brooklet_codec::Schemas;
-use brooklet_core::data::{Row, Text, Value};
+use brooklet_core::data::{Envelope, Row, Text, Value};
 use brooklet_expr::Scripts;
 use brooklet_plan::{Catalog, PlanError, Relation};
 use brooklet_table::dictionary::Dictionary;
@@ -81,7 +81,7 @@ impl Definitions {
 
     fn open(&self, table: &str, columns: &[Text]) -> Result<Arc<dyn Lookup>, PlanError> {
         let planner = self.engine.planner();
-        let Some(edited) = self.relations.get(table) else { return planner.lookup(table, columns) };
+        let Some(edited) = self.relations.get(table) else { return self.open_existing(table, columns) };
         if let Some(target) = &edited.link {
             let is_table = self.relation(target).is_some_and(|target| target.link.is_none());
             let refusal =
@@ -94,11 +94,38 @@ impl Definitions {
             return dictionary.lookup(columns).map_err(PlanError::new);
         }
         if planner.catalog().keyed_table(table).is_ok() {
-            return planner.lookup(table, columns);
+            return self.open_existing(table, columns);
         }
         let new_table = KeyedTable::unsaved(&edited.options.key, self.engine.limits().table_bytes);
         new_table.insert_all(self.new_rows.get(table).map_or(&[][..], Vec::as_slice)).map_err(PlanError::new)?;
         Ok(new_table.lookup(columns))
+    }
+
+    /// One of the server's tables, or a copy of it if the edit inserts rows.
+    fn open_existing(&self, table: &str, columns: &[Text]) -> Result<Arc<dyn Lookup>, PlanError> {
+        let Some((name, new_rows)) = self.new_rows_of(table) else {
+            return self.engine.planner().lookup(table, columns);
+        };
+        if name.as_str() != table {
+            return self.open(name, columns);
+        }
+        let existing = self.engine.catalog().keyed_table(table).map_err(|error| PlanError::new(error.to_string()))?;
+        let copy = KeyedTable::unsaved(existing.key(), self.engine.limits().table_bytes);
+        let mut errors = Vec::new();
+        let scanned = existing.scan(&[], Envelope::default(), |piece| {
+            copy.apply(piece, None, &mut errors);
+            errors.is_empty()
+        });
+        let copied = scanned.and(errors.pop().map_or(Ok(()), Err)).and_then(|()| copy.insert_all(new_rows));
+        copied
+            .map_err(|error| PlanError::new(format!("the INSERT cannot be tried on a copy of `{table}`: {error}")))?;
+        Ok(copy.lookup(columns))
+    }
+
+    /// The rows that the edit inserts into this table, or into the one that it links to, with that table's name.
+    pub fn new_rows_of(&self, table: &str) -> Option<(&Text, &Vec<Row>)> {
+        let target = self.relation(table).and_then(|relation| relation.link.clone());
+        self.new_rows.get_key_value(target.as_deref().unwrap_or(table))
     }
 }
 

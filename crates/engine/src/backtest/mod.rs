@@ -48,7 +48,7 @@ pub struct Edit {
     /// All of them, if any differs. So for the scripts.
     pub schemas: Option<Schemas>,
     pub scripts: Option<Scripts>,
-    /// The rows of the keyed tables that the server does not have yet.
+    /// The rows that are to be inserted into keyed tables, which may be new.
     pub new_rows: BTreeMap<Text, Vec<Row>>,
 }
 

@@ -114,8 +114,8 @@ fn versions(engine: &Engine, backtest: &Backtest, notes: &mut Vec<String>) -> Re
             }
         };
         let is_edited = edit.rules.contains_key(id);
-        let reads_edited = blueprint.dependencies.relations.iter().any(|name| edit.relations.contains_key(name))
-            || calls_edited(&rule.definition);
+        let differs = |name: &Text| edit.relations.contains_key(name) || after.new_rows_of(name).is_some();
+        let reads_edited = blueprint.dependencies.relations.iter().any(differs) || calls_edited(&rule.definition);
         let side = (is_edited || reads_edited).then_some(Side::Before);
         rules.push(WiredRule::new(blueprint.into(), side, rule.is_triggered()));
         if reads_edited && !is_edited {

@@ -144,6 +144,24 @@ async fn a_folder_may_edit_what_the_servers_own_files_declare() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_edited_insert_is_tried_on_a_copy_of_its_table() {
+    let gateway = Gateway::start().await;
+    let with_limit = |most: i64| format!("{DEFINITIONS} INSERT INTO devices (id, most) VALUES ('a', {most});");
+    let hot = rule("hot", "SELECT temp FROM readings JOIN devices ON device = id WHERE temp > most", mqtt("out"));
+    assert_eq!(save(&gateway, &[("all.sql", &with_limit(40)), ("hot.json", &hot.to_string())]).await, "");
+    gateway.sql("INSERT INTO devices (id, most) VALUES ('a', 30), ('b', 0)").await;
+    read_all(&gateway, &[26, 31]).await;
+    read(&gateway, "b", 1).await;
+
+    // An INSERT that has run does not run again, so it does not undo the later change.
+    for (most, expected) in [(40, [2, 2, 0, 0]), (25, [2, 3, 1, 0])] {
+        let reply = gateway.ok("POST /backtest", json!({"files": {"all.sql": with_limit(most)}})).await;
+        assert_eq!(reply["rules"]["hot"], counts(expected), "{most}");
+    }
+    assert_eq!(gateway.sql("SELECT most FROM devices WHERE id = 'a'").await["rows"], json!([{"most": 30}]));
+}
+
+#[tokio::test(start_paused = true)]
 async fn what_cannot_be_tried_is_refused_or_noted() {
     let gateway = gateway().await;
     gateway.rule("hot", HOT, mqtt("out"), Json::Null).await;
