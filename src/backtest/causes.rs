@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
-use super::{shown_notes, shown_row};
+use super::{shown_notes, shown_row, zone_name};
 
 /// How many input rows a reply lists.
 const MAX_INPUTS: usize = 1000;
@@ -38,6 +38,8 @@ pub struct SentResult {
 pub struct Causes {
     pub rule: Text,
     pub result: SentResult,
+    /// The server's time zone, where that has a name.
+    pub timezone: Option<String>,
     /// The columns by which the rule keeps rows apart, with their values.
     pub key: Json,
     /// Oldest first.
@@ -101,6 +103,7 @@ pub fn causes(engine: &Engine, explanation: &Explanation) -> Causes {
     Causes {
         rule: explanation.rule.clone(),
         result: sent_result(engine, &explanation.result),
+        timezone: zone_name(engine),
         key: shown_row(engine, &explanation.key),
         inputs: rows.skip(omitted).map(input).collect(),
         omitted,

@@ -57,6 +57,8 @@ pub struct BacktestReport {
     /// The start of the time that was played, which is later than was asked if history does not reach so far.
     pub since: Timestamp,
     pub until: Timestamp,
+    /// The server's time zone, where that has a name.
+    pub timezone: Option<String>,
     /// How many recorded rows were read.
     pub readings: u64,
     /// Whatever may make the results other than they were, or would have been.
@@ -105,6 +107,10 @@ fn shown_row(engine: &Engine, row: &Row) -> Json {
     let mut json = Json::from(row.view().to_json());
     engine.secrets().remove_from_row(&mut json);
     json
+}
+
+fn zone_name(engine: &Engine) -> Option<String> {
+    engine.planner().zone().iana_name().map(str::to_owned)
 }
 
 fn shown_notes(engine: &Engine, notes: &[String]) -> Vec<String> {
@@ -173,6 +179,7 @@ pub fn run(engine: &Engine, backtest: Backtest, job: &mut Job) -> Result<Backtes
         details: outcome.rules.iter().map(|(id, rule)| (id.clone(), details(engine, rule))).collect(),
         since: outcome.range.start,
         until: outcome.range.end,
+        timezone: zone_name(engine),
         readings: outcome.readings,
         notes: shown_notes(engine, &outcome.notes),
     })

@@ -148,8 +148,13 @@ pub fn cell(json: impl Display) -> String {
 
 /// Shows an instant in this machine's time zone. Zero stands for never.
 pub fn time(millis: i64) -> String {
-    let instant =
-        brooklet_core::data::DateTime::from_millis(millis, &jiff::tz::TimeZone::system()).filter(|_| millis != 0);
+    time_in(None, millis)
+}
+
+/// As [`time`], in the zone of this name if there is one.
+pub fn time_in(zone: Option<&str>, millis: i64) -> String {
+    let zone = zone.and_then(|name| jiff::tz::TimeZone::get(name).ok()).unwrap_or_else(jiff::tz::TimeZone::system);
+    let instant = brooklet_core::data::DateTime::from_millis(millis, &zone).filter(|_| millis != 0);
     instant.map(|instant| instant.to_string()).unwrap_or_default()
 }
 

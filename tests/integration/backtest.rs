@@ -37,3 +37,26 @@ fn an_edit_is_tried_and_an_alert_is_explained_and_recorded() {
         assert!(shown.contains("hot: 1 difference\n  + ") && shown.contains(r#""device":"b","temp":27}"#), "{shown}");
     }
 }
+
+#[test]
+fn times_are_shown_in_the_servers_zone_and_a_diff_tries_an_edit_of_its_own_files() {
+    let mut server = Server::new(None);
+    server.write("etc/brooklet.toml", "timezone = \"Asia/Kathmandu\"");
+    for (folder, limit) in [("rules", 30), ("draft", 25)] {
+        server.write(&format!("{folder}/streams.sql"), STREAM);
+        server.write(&format!("{folder}/hot.json"), &alert(limit));
+    }
+    server.start();
+    let url = format!("http://127.0.0.1:{}", server.http_port);
+    let command = |arguments: &[&str]| server.command(&[arguments, &["--url", &url]].concat());
+    let payloads = [("b", 26), ("b", 27), ("a", 31), ("a", 32)].map(|(id, temp)| json!({"device": id, "temp": temp}));
+    server.ok("POST /topics/publish", &json!({"topic": "sensors/1", "kind": "mqtt", "payloads": payloads}));
+    server.wait_for_metric("hot", "sink_mqtt_0_0_records_out_total", 1);
+
+    let why = outcome(command(&["why", "hot", "--at", "now"]), "").unwrap();
+    assert!(why.contains("+05:45, hot sent") && why.contains("+05:45  sensors/1"), "{why}");
+    let diff = command(&["apply", "draft", "--diff", "--since", "1h"]).output().unwrap();
+    let shown = String::from_utf8_lossy(&diff.stdout);
+    assert!(shown.contains(r#"+05:45  {"alert":"raised","device":"b","temp":27}"#), "{shown}");
+    assert!(!diff.status.success() && String::from_utf8_lossy(&diff.stderr).contains("change it there"));
+}

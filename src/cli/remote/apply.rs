@@ -8,7 +8,7 @@ use serde_json::{Value as Json, json};
 use similar::TextDiff;
 
 use super::backtest;
-use super::client::Remote;
+use super::client::{Refused, Remote};
 use crate::backtest::{BacktestReport, BacktestRequest, DEFAULT_SINCE};
 use crate::cli::env_files::EnvFiles;
 use crate::cli::{Failure, output};
@@ -44,14 +44,26 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     let read = Submission::read(folder, &site, &Limits::default())?;
     let submission = Submission { prune, delete_rows, dry_run: diff, ..read };
     let client = remote.with_variables(site).client()?;
-    let applied: Applied = client.call("POST /apply", serde_json::to_string(&submission)?)?.json()?;
-    let mut report: Option<BacktestReport> = None;
-    if since.is_some() {
+    let reply = client.call("POST /apply", serde_json::to_string(&submission)?);
+    let tried = || -> Result<Option<BacktestReport>, Failure> {
+        let Some(since) = since else { return Ok(None) };
         let Submission { files, variables, .. } = submission;
-        let since = since.clone();
+        let since = Some(since.clone());
         let request = BacktestRequest { files, variables, prune, since, only_changed: true, ..Default::default() };
-        report = Some(backtest::ask(&client, &request)?.json()?);
-    }
+        Ok(Some(backtest::ask(&client, &request)?.json()?))
+    };
+    let applied: Applied = match reply {
+        Ok(reply) => reply.json()?,
+        // An edit of the server's own rule files cannot be applied, but can be tried.
+        Err(refusal) if refusal.is::<Refused>() && !remote.json => {
+            if let Ok(Some(report)) = tried() {
+                backtest::print(&report)?;
+            }
+            return Err(refusal);
+        }
+        Err(failure) => return Err(failure),
+    };
+    let report = tried()?;
     if remote.json {
         let mut reply: Json = json!(applied);
         report.iter().for_each(|report| reply["backtest"] = json!(report));

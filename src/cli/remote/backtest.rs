@@ -69,8 +69,13 @@ pub fn ask(client: &Client, request: &BacktestRequest) -> Result<Reply, Failure>
 }
 
 pub fn print(report: &BacktestReport) -> Result<(), Failure> {
+    if report.rules.is_empty() {
+        output::line("There is no rule to compare.")?;
+        return print_notes(&report.notes);
+    }
+    let time = |millis| output::time_in(report.timezone.as_deref(), millis);
     let readings = counted(report.readings, "reading");
-    output::line(format!("{readings}, from {} to {}\n", output::time(report.since), output::time(report.until)))?;
+    output::line(format!("{readings}, from {} to {}\n", time(report.since), time(report.until)))?;
     let mut rows = Vec::new();
     for (id, ResultCounts { before, after, added, removed }) in &report.rules {
         rows.push([id.to_string()].into_iter().chain([before, after, added, removed].map(u64::to_string)).collect());
@@ -85,7 +90,7 @@ pub fn print(report: &BacktestReport) -> Result<(), Failure> {
         output::line(format!("\n{id}: {which}{}", counted(total, "difference")))?;
         for difference in &details.differences {
             let sign = if difference.change == ResultChange::Added { '+' } else { '-' };
-            output::line(format!("  {sign} {}  {}", output::time(difference.time), difference.row))?;
+            output::line(format!("  {sign} {}  {}", time(difference.time), difference.row))?;
         }
     }
     print_notes(&report.notes)

@@ -59,7 +59,8 @@ pub fn why(rule: &str, choice: &Choice, remote: &Remote) -> Result<(), Failure> 
 
 fn print(causes: &Causes) -> Result<(), Failure> {
     let Causes { rule, result, inputs, omitted, .. } = causes;
-    output::line(format!("At {}, {rule} sent\n  {}", output::time(result.time), result.row))?;
+    let zone = causes.timezone.as_deref();
+    output::line(format!("At {}, {rule} sent\n  {}", output::time_in(zone, result.time), result.row))?;
     let key = causes.key.as_object().into_iter().flatten().map(|(name, value)| format!("{name} = {value}"));
     let key = Vec::from_iter(key).join(" and ");
     let of_key = if key.is_empty() { key } else { format!(" with {}", harmless(&key)) };
@@ -68,10 +69,10 @@ fn print(causes: &Causes) -> Result<(), Failure> {
         (rows, 0) => output::line(format!("\nIt came of {}{of_key}:", counted(rows, "row")))?,
         (rows, _) => output::line(format!("\nIt came of {} rows{of_key}. The last {rows}:", rows + omitted))?,
     }
-    inputs.iter().try_for_each(print_input)?;
+    inputs.iter().try_for_each(|input| print_input(input, zone))?;
     if let Some(closing) = &causes.closed_by {
         output::line("\nIt was sent when this row came:")?;
-        print_input(closing)?;
+        print_input(closing, zone)?;
     }
     for (table, rows) in &causes.tables {
         output::line(format!("\nFrom the table {table}, {}", counted(rows.len(), "row")))?;
@@ -86,9 +87,9 @@ fn print(causes: &Causes) -> Result<(), Failure> {
     print(upstream)
 }
 
-fn print_input(input: &Input) -> Result<(), Failure> {
+fn print_input(input: &Input, zone: Option<&str>) -> Result<(), Failure> {
     let place = input.topic.as_deref().unwrap_or(&input.stream);
-    output::line(format!("  {}  {}  {}", output::time(input.time), harmless(place), input.row))
+    output::line(format!("  {}  {}  {}", output::time_in(zone, input.time), harmless(place), input.row))
 }
 
 pub fn record(Record { rule, choice, output: file, remote }: &Record) -> Result<(), Failure> {
