@@ -85,6 +85,7 @@ pub use self::error::PlanError;
 pub use self::graph::{Graph, plan_graph};
 pub use self::history::{
     Bounds, EventTimes, HistoryPlan, Timing, bound_sources, over_whole_series, plan_history, reads_history,
+    spanning_calls,
 };
 pub use self::import::RowFitter;
 pub use self::keyed_state::KeyedState;

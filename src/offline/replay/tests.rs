@@ -309,7 +309,8 @@ fn a_recording_has_its_topics_however_it_was_made() {
 {"t":2,"topic":"b"}
 {"t":3,"topic":"b"}
 "#;
-    for text in [verbose, tailed, formatted, "topic,t\nhall 1/a,1\nb,2\nb,3\n"] {
+    let exported = "_topic,topic,t\nhall 1/a,x,1\nb,x,2\nb,x,3\n";
+    for text in [verbose, tailed, formatted, exported, "topic,t\nhall 1/a,1\nb,2\nb,3\n"] {
         assert_eq!(transcript(request(sql, text)), expected, "{text}");
     }
     for (form, bytes) in saved_forms(verbose) {

@@ -1,6 +1,6 @@
 //! Gives recorded rows their topics, for `meta(topic)`.
 //!
-//! A row's topic is its column `topic`. A row that is only a topic and a payload, with what recorders add to those,
+//! A row's topic is its column `_topic` or `topic`. A row that is only a topic and a payload, with what recorders add to those,
 //! stands for the rows in that payload.
 
 use std::sync::Arc;
@@ -10,6 +10,8 @@ use brooklet_core::data::{Batch, Entry, Envelope, EventRef, Meta, RowRef, Value}
 use brooklet_core::settings::Limits;
 
 const TOPIC: &str = "topic";
+/// As `brooklet export` names it.
+const EXPORTED_TOPIC: &str = "_topic";
 pub const PAYLOAD: &str = "payload";
 /// What `brooklet tail --json` and `mosquitto_sub -F %j` write beside the two.
 const OTHER_MEMBERS: [&str; 10] =
@@ -24,7 +26,7 @@ pub struct Topics {
 }
 
 fn meta_of(row: RowRef<'_>) -> Option<Meta> {
-    let topic = row.get(TOPIC)?.as_str()?.into();
+    let topic = row.get(EXPORTED_TOPIC).or(row.get(TOPIC))?.as_str()?.into();
     let number = |name| row.get(name).and_then(Value::as_i64).unwrap_or(0);
     let qos = number("qos").try_into().unwrap_or(0);
     let message_id = number("mid").try_into().unwrap_or(0);
@@ -33,7 +35,7 @@ fn meta_of(row: RowRef<'_>) -> Option<Meta> {
 
 impl Topics {
     pub fn apply(self, batch: Batch) -> Batch {
-        if batch.events().all(|event| event.row.get(TOPIC).is_none()) {
+        if batch.events().all(|event| event.row.get(TOPIC).is_none() && event.row.get(EXPORTED_TOPIC).is_none()) {
             return batch;
         }
         let mut out = Batch::default();

@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use brooklet_core::diagnostic::Diagnostic;
-use brooklet_expr::Function;
-use brooklet_plan::PlanOptions;
-use brooklet_sql::{Calendar, Expr, ExprKind, MAX_WINDOW, Select, Window, WindowKind};
+use brooklet_plan::{PlanOptions, over_whole_series, spanning_calls};
+use brooklet_sql::{MAX_WINDOW, Select};
 
 /// Gives each such query, inner ones too, the window that ends with the recording. `has_time` says whether `--time` was given.
 pub fn prepare(select: &mut Select, has_time: bool, options: &mut PlanOptions) -> Result<(), Diagnostic> {
@@ -15,45 +14,18 @@ pub fn prepare(select: &mut Select, has_time: bool, options: &mut PlanOptions) -
     for inner in named.chain(&mut select.from.branches).chain(joined) {
         prepare(inner, has_time, options)?;
     }
-    let calls = spanning_calls(select);
-    let Some((_, call)) = calls.first().filter(|_| select.window.is_none()) else { return Ok(()) };
+    let Some(windowed) = over_whole_series(select) else { return Ok(()) };
     // For a counter, the order of the rows is enough.
-    if let Some((name, call)) = calls.iter().find(|(name, _)| !has_time && *name != "increase") {
-        return Err(
-            Diagnostic::at(&call.span, format!("{name}() needs the rows' times")).with_help("give `--time COLUMN`")
-        );
+    let timed_call = spanning_calls(select).into_iter().find(|(function, _)| function.name != "increase");
+    if let Some((function, call)) = timed_call.filter(|_| !has_time) {
+        let problem = format!("{}() needs the rows' times", function.name);
+        return Err(Diagnostic::at(&call.span, problem).with_help("give `--time COLUMN`"));
     }
-    let span = call.span.clone();
+    *select = windowed;
     select.from.is_bounded = false;
-    select.window = Some(Window {
-        kind: WindowKind::Calendar(Calendar::Recording),
-        filter: None,
-        when: None,
-        partition_by: Vec::new(),
-        linear_fill: None,
-        is_streamsql: false,
-        span,
-    });
     // An answer for the whole file must not depend on how the file is sorted. `--late` bounds the memory for that.
     if options.late_tolerance == PlanOptions::default().late_tolerance {
         options.late_tolerance = Duration::from_millis(MAX_WINDOW);
     }
     Ok(())
-}
-
-fn spanning_calls(select: &Select) -> Vec<(&'static str, &Expr)> {
-    let items = select.items.iter().map(|item| &item.expr);
-    let mut unvisited: Vec<_> =
-        items.chain(&select.having).chain(select.order_by.iter().map(|key| &key.expr)).collect();
-    let mut calls = Vec::new();
-    while let Some(expr) = unvisited.pop() {
-        if let ExprKind::Call(call) = &expr.kind
-            && let Ok(function) = Function::find(&call.function)
-            && function.spans_windows()
-        {
-            calls.push((function.name, expr));
-        }
-        unvisited.extend(expr.children());
-    }
-    calls
 }

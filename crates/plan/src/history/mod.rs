@@ -113,8 +113,8 @@ pub(crate) fn is_whole(select: &Select, scope: &Scope, options: &PlanOptions) ->
 
 /// The query with one window over all its rows, if it calls `increase`, `duration` or their like and has no window.
 pub fn over_whole_series(select: &Select) -> Option<Select> {
-    let calls = calls_in(select);
-    let (_, call) = calls.iter().find(|(function, _)| function.spans_windows() && select.window.is_none())?;
+    let calls = spanning_calls(select);
+    let (_, call) = calls.first().filter(|_| select.window.is_none())?;
     let window = Window {
         kind: WindowKind::Calendar(Calendar::Recording),
         filter: None,
@@ -125,6 +125,13 @@ pub fn over_whole_series(select: &Select) -> Option<Select> {
         span: call.span.clone(),
     };
     Some(Select { window: Some(window), ..select.clone() })
+}
+
+/// The query's calls of `increase`, `duration` and their like.
+pub fn spanning_calls(select: &Select) -> Vec<(&'static Function, &Expr)> {
+    let mut calls = calls_in(select);
+    calls.retain(|(function, _)| function.spans_windows());
+    calls
 }
 
 /// The calls of built-in functions in the clauses that any query can have.
