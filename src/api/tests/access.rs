@@ -124,6 +124,8 @@ async fn a_read_only_token_runs_queries_but_changes_nothing_and_sees_no_secret()
     for (query, status) in [("where=props('key')%3E'a'", 403), ("where=props('key')%3E'a'+/*&search=*/)--", 400)] {
         assert_eq!(server.status(&server.reader, &format!("GET /tables/t/rows?{query}")).await, status, "{query}");
     }
+    let with_variables = json!({"sql": "SELECT '${KEY}' AS k FROM t", "variablesOf": "r"});
+    assert_eq!(server.send(&server.reader, "POST /sql/live", with_variables).await.status(), 403);
     assert_eq!(run("SELECT props, 'props(a)' AS b FROM t").await, 200);
     let by_admin = server.send(&server.admin, "POST /sql", json!({"sql": "SELECT props('key') AS p FROM t"})).await;
     assert_eq!(by_admin.status(), 200);
