@@ -34,6 +34,7 @@ export class Backtest {
       const rule = await soundRule();
       if (rule) await this.#run(rule.id, rule.text);
     });
+    this.#period.onchange = () => this.clear();
     this.element = html(
       "div",
       {},
@@ -43,7 +44,7 @@ export class Backtest {
     );
   }
 
-  /** A report is true only of the text that it was made from. */
+  /** A report is true only of the text and the period that it was made from. */
   clear() {
     this.#running.abort();
     this.#cancel.hidden = true;

@@ -7,10 +7,12 @@ import { KEYWORDS, sqlName, tokensOf, wordsOf } from "./sql-text.js";
  * @typedef {{name: string, kind: string, connector: string, sql: string, file: string | null,
  *   columns: {name: string, type: string | null}[], rules: string[]}} Relation
  * @typedef {{name: string, signature: string, doc: string}} BuiltIn
+ * @typedef {{name: string, inputs: string[]}} UndeclaredColumn
  * @typedef {{name: string, text: string, detail: string, doc?: string}} Completion `text` is what is inserted
  */
 
 const MAX_COMPLETIONS = 50;
+const MAX_COLUMNS_NAMED = 12;
 const SAMPLING_MS = 30_000;
 /** Looking into these costs nothing. Any other source would be polled, or read from its start. */
 const PUSHED_CONNECTORS = ["mqtt", "memory"];
@@ -38,19 +40,41 @@ export class Vocabulary {
   /** @type {Set<string>} */
   #sampled = new Set();
   #leaving;
+  #firstLoad;
 
   /** @param {AbortSignal} leaving */
   constructor(leaving) {
     this.#leaving = leaving;
-    this.load();
+    this.#firstLoad = this.load();
   }
 
   /** Without an answer there are fewer completions, and the page's own requests report the failure. */
   async load() {
-    const answers = Promise.all([get("overview/relations", this.#leaving), get("overview/functions", this.#leaving)]);
-    const [relations, functions] = await answers.catch(() => [[], []]);
+    const read = (/** @type {string} */ path) => get(path, this.#leaving).catch(() => []);
+    const paths = ["overview/relations", "overview/functions", "udf/javascript"];
+    const [relations, functions, scripts] = await Promise.all(paths.map(read));
+    const own = scripts.map((/** @type {string} */ name) => ({ name, signature: `${name}(…)`, doc: "In JavaScript." }));
     this.#relations = relations;
-    this.#functions = [...functions, ...WINDOWS];
+    this.#functions = [...own, ...functions, ...WINDOWS];
+  }
+
+  /**
+   * A warning for each column that the known rows of its inputs lack. The server takes such a slip for a null.
+   * @param {UndeclaredColumn[]} columns
+   */
+  async warningsFor(columns) {
+    await this.#firstLoad;
+    const warnings = columns.flatMap(({ name, inputs }) => {
+      const relations = this.#relations.filter((relation) => inputs.includes(relation.name));
+      relations.forEach((relation) => this.#sample(relation));
+      const namesByInput = relations.map((relation) => knownColumns(relation).map((column) => column.name));
+      const names = [...new Set(namesByInput.flat())];
+      const isUnknown = relations.length < inputs.length || namesByInput.some((known) => known.length === 0);
+      if (isUnknown || names.length === 0 || names.includes(name)) return [];
+      const seen = quoted(names.slice(0, MAX_COLUMNS_NAMED)) + (names.length > MAX_COLUMNS_NAMED ? " and more" : "");
+      return [`\`${name}\` has not been seen in ${quoted(inputs)}, and is null where it is absent. Seen: ${seen}.`];
+    });
+    return [...new Set(warnings)];
   }
 
   /**
@@ -105,11 +129,11 @@ export class Vocabulary {
       words.some((word, index) => word === name && [undefined, name, words[index + 1]].includes(qualifier));
     const named = this.#relations.filter(isMeant);
     named.forEach((relation) => this.#sample(relation));
-    const columns = (named.length > 0 || qualifier ? named : this.#relations).flatMap(({ name: input, columns }) => {
-      const seen = (seenColumns.get(input) ?? []).map((name) => ({ name, type: null }));
-      const known = [...seen, ...columns].filter(isNameable);
-      return known.map(({ name, type }) => ({ name, text: sqlName(name), detail: type ?? `column of ${input}` }));
-    });
+    const columns = (named.length > 0 || qualifier ? named : this.#relations).flatMap((relation) =>
+      knownColumns(relation)
+        .filter(isNameable)
+        .map(({ name, type }) => ({ name, text: sqlName(name), detail: type ?? `column of ${relation.name}` })),
+    );
     return [...new Map(columns.map((column) => [column.name, column])).values()];
   }
 
@@ -124,13 +148,25 @@ export class Vocabulary {
     const signal = AbortSignal.any([this.#leaving, AbortSignal.timeout(SAMPLING_MS)]);
     try {
       for await (const event of events("sql/live", { sql: `SELECT * FROM ${sqlName(name)}` }, signal)) {
-        if (event.name === "message") return void seenColumns.set(name, Object.keys(event.data));
+        if (event.name !== "message") continue;
+        const names = Object.keys(event.data);
+        // A row that failed comes as its error.
+        if (names.join() !== "error") return void seenColumns.set(name, names);
       }
     } catch {
       // A quiet stream has no columns to offer.
     }
   }
 }
+
+/** @param {Relation} relation */
+function knownColumns({ name, columns }) {
+  const seen = (seenColumns.get(name) ?? []).map((column) => ({ name: column, type: null }));
+  return [...seen, ...columns];
+}
+
+/** @param {string[]} names */
+const quoted = (names) => names.map((name) => `\`${name}\``).join(", ");
 
 /** @param {{name: string}} named */
 const isNameable = ({ name }) => !name.includes("`");

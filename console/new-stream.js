@@ -130,8 +130,9 @@ class StreamForm {
 
   /** @param {import("./rule-json.js").Values} values */
   #showSettings(values) {
-    const fields = this.#sources.find(({ name }) => name === this.#type.value)?.source ?? [];
-    this.#properties = new PropertyForm(fields, values, []);
+    const connector = this.#sources.find(({ name }) => name === this.#type.value);
+    const fields = connector?.source ?? [];
+    this.#properties = new PropertyForm(fields, values, connector?.main ?? []);
     this.#settings.replaceChildren(...(fields.length > 0 ? [this.#properties.element] : []));
   }
 

@@ -5,7 +5,7 @@ import { address, bar, callout, fill, hint, html, keepFresh, link, live, panel, 
 import { STATES, advice, healthBadge, ruleLink, severityOf, stateOf, toneOf } from "./health.js";
 import { isAdmin } from "./session.js";
 import { durationOf, sizeOf, whole } from "./units.js";
-import { counted, perSecond } from "./values.js";
+import { counted, perSecond, roundedRate } from "./values.js";
 
 /**
  * @typedef {import("./health.js").Glance} Glance
@@ -15,7 +15,7 @@ import { counted, perSecond } from "./values.js";
  * @property {Glance[]} rules
  * @property {Record<string, {refused: number, failed: number, late: number, orphaned: number}>} leftBehind
  * @property {FileProblem[]} fileProblems
- * @property {{backlogBytes: number, budgetBytes: number | null, failure: string | null}} disk
+ * @property {{backlogBytes: number, budgetBytes: number | null, historyBytes: number, failure: string | null}} disk
  * @property {{countedBytes: number, budgetBytes: number | null, residentBytes: number | null}} memory
  */
 
@@ -167,8 +167,8 @@ function backlogs({ rules, time }) {
 
 /** @param {Glance[]} rules */
 function busiest(rules) {
-  // Rounded, so that rules of one pace do not swap places at each refresh.
-  const pace = (/** @type {Glance} */ rule) => Number(rule.rowsInRate.toPrecision(1));
+  // Rounded as it is shown, so that rules of one pace do not swap places at each refresh.
+  const pace = (/** @type {Glance} */ rule) => roundedRate(rule.rowsInRate);
   return ranking(rules, pace, (rule) => perSecond(rule.rowsInRate), "In") || hint(live("No rows are coming in."));
 }
 
@@ -176,6 +176,7 @@ function busiest(rules) {
 function resources({ disk, memory }) {
   return [
     gauge("Backlogs on disk", disk.backlogBytes, disk.budgetBytes),
+    disk.historyBytes > 0 && hint(`History takes ${sizeOf(disk.historyBytes)}, and gives way to backlogs.`),
     disk.failure && callout("bad", `Checkpoints fail: ${disk.failure}`),
     gauge("Rules’ state in memory", memory.countedBytes, memory.budgetBytes),
     memory.residentBytes !== null && hint(`The whole program takes ${sizeOf(memory.residentBytes)}.`),

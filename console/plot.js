@@ -1,6 +1,7 @@
 // Lines of numbers over time, with a key that gives their values under the pointer.
 
 import { fill, hint, html, svg } from "./dom.js";
+import { timeOf } from "./values.js";
 
 /**
  * @typedef {{time: number, value: number}} Point
@@ -129,7 +130,7 @@ export class Plot {
       const entry = html("span", { className: this.#colourOf(series) }, toggle, point && format(point.value));
       return entry;
     });
-    fill(this.#key, ...entries, time !== undefined && html("time", {}, new Date(time).toLocaleString()));
+    fill(this.#key, ...entries, time !== undefined && html("time", {}, timeOf(time)));
   }
 }
 

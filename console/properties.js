@@ -12,7 +12,7 @@ import { parse, shown } from "./values.js";
  */
 
 /** Properties whose text is apt to have several lines. */
-const LONG_TEXT = /(template|body|raw|sql|query)$/i;
+const LONG_TEXT = /(template|body|raw|sql|query|points)$/i;
 
 export class PropertyForm {
   element = html("div", { className: "properties" });

@@ -43,11 +43,12 @@ export class QueryView {
   /**
    * @param {string} sql
    * @param {object} options those of a rule that shape its results
+   * @param {string} [variablesOf] the rule whose variables the query may name
    */
-  async run(sql, options) {
+  async run(sql, options, variablesOf) {
     const since = this.period.value;
     const start = (/** @type {string} */ text) =>
-      this.watcher.start("sql/live", { sql: text, options, ...(since && { since }) });
+      this.watcher.start("sql/live", { sql: text, options, variablesOf, ...(since && { since }) });
     this.clear();
     const timed = since || READS_HISTORY.test(sql) ? withTime(sql) : sql;
     await start(timed);

@@ -58,12 +58,15 @@ export class RowPlot {
 
   #draw() {
     this.#isDue = false;
-    const { times, numbers, labels } = kindsOf(this.#entries.slice(-JUDGED_ROWS).map(({ row }) => row));
+    const rows = this.#entries.slice(-JUDGED_ROWS).map(({ row }) => row);
+    const { times, numbers, labels } = kindsOf(rows);
     const hasArrivals = this.#entries[0]?.arrival !== undefined;
     this.element.hidden = numbers.length === 0 || (times.length === 0 && !hasArrivals);
     if (this.element.hidden) return;
     this.#time.offer(hasArrivals ? "of arrival" : undefined, times, hasArrivals ? "" : times[0]);
-    this.#split.offer("column", [...labels, ...numbers], labels[0]);
+    // A column with one value, such as the site, would join the readings of all devices into one line.
+    const varying = labels.find((name) => new Set(rows.flatMap((row) => row[name] ?? [])).size > 1);
+    this.#split.offer("column", [...labels, ...numbers], varying ?? labels[0]);
 
     const series = this.#seriesOf(numbers.filter((name) => name !== this.#split.element.value));
     this.#plot.show(series.slice(0, MAX_LINES));

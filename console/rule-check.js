@@ -7,6 +7,7 @@ import { sentence } from "./health.js";
 /**
  * @typedef {{message: string, path: (string | number)[], span?: [number, number] | null, word?: string | null}} Fault
  * @typedef {{fault: Fault | null, warnings: string[], stateLoss: string | null}} Verdict
+ * @typedef {import("./completion.js").UndeclaredColumn} UndeclaredColumn
  */
 
 const PAUSE_MS = 400;
@@ -25,6 +26,7 @@ export class Checker {
    * @param {() => string | undefined} options.text gives nothing while there is too little to check
    * @param {(fault: Fault | null) => void} options.showFault
    * @param {(fault: Fault) => boolean} options.isPremature whether a fault is in a part that the user has yet to reach
+   * @param {(columns: UndeclaredColumn[]) => Promise<string[]>} options.warningsFor
    */
   constructor(options) {
     this.#options = options;
@@ -51,7 +53,9 @@ export class Checker {
     /** @type {Verdict | undefined} */
     let verdict;
     await this.#notice.attempt(async () => {
-      if (text !== undefined) verdict = JSON.parse(await call("POST", "overview/check", new Blob([text]), signal));
+      if (text === undefined) return;
+      const { undeclared, ...answer } = JSON.parse(await call("POST", "overview/check", new Blob([text]), signal));
+      verdict = { ...answer, warnings: [...(await this.#options.warningsFor(undeclared)), ...answer.warnings] };
     });
     if (signal.aborted) return undefined;
     this.show(verdict);
@@ -70,9 +74,10 @@ export class Checker {
     if (fault) return fill(this.#verdict, callout("bad", ...sentence(fault.message)));
     const { isNew } = this.#options;
     const sound = isNew ? "The rule is sound." : "The rule is sound, and keeps all its state.";
+    const tone = warnings.length > 0 ? "" : "good";
     fill(
       this.#verdict,
-      stateLoss && !isNew ? callout("warning", html("strong", {}, ...sentence(stateLoss))) : callout("good", sound),
+      stateLoss && !isNew ? callout("warning", html("strong", {}, ...sentence(stateLoss))) : callout(tone, sound),
       ...warnings.map((warning) => callout("warning", ...sentence(warning))),
     );
   }

@@ -24,7 +24,7 @@ const UNNAMED = "unnamed-rule";
 const DRAFT_KEY = "brooklet-rule-draft";
 /** The options that a query takes when it is only tried. */
 const QUERY_OPTIONS =
-  /^(isEventTime|lateTolerance|idleTimeout|maxFuture|maxGap|stateTtl|sendNilField|sendMetaToSink)$/i;
+  /^(isEventTime|lateTolerance|idleTimeout|maxFuture|maxGap|stateTtl|joinRowEncoding|sendNilField|sendMetaToSink)$/i;
 
 /** @type {import("./main.js").Page} */
 export function ruleEditorPage(parameters, leaving) {
@@ -81,6 +81,9 @@ class Editor {
   #fileText = html("pre", { className: "code block", tabIndex: 0 });
   #backtest = new Backtest(() => this.#soundRule());
   #hasReachedActions = false;
+  #trialRemark = html("div");
+  /** @type {string | undefined} the JSON of the query that was last tried */
+  #tried;
   #subject;
   #trial;
   #form;
@@ -105,6 +108,8 @@ class Editor {
       text: () => this.#textToCheck(),
       showFault: (fault) => this.#form.showFault(fault),
       isPremature: ({ path }) => path[0] === "actions" && isNew && !this.#hasReachedActions,
+      warningsFor: async (columns) =>
+        this.#form instanceof RuleForm ? this.#form.sql.vocabulary.warningsFor(columns) : [],
     });
 
     // A property is checked only once it is complete, since the server learns each password that it is sent.
@@ -169,7 +174,8 @@ class Editor {
       this.#trial.watcher.stopButton,
       field("Over", this.#trial.period),
     );
-    return panel("Try the query", commands, this.#trial.element);
+    this.#trial.period.onchange = () => this.#tried && this.#try();
+    return panel("Try the query", commands, this.#trialRemark, this.#trial.element);
   }
 
   #backtestPanel() {
@@ -188,6 +194,8 @@ class Editor {
     fill(this.#fileText, draft.text);
     this.#notice.say("");
     this.#backtest.clear();
+    const isOutdated = this.#tried !== undefined && this.#tried !== JSON.stringify(this.#query());
+    fill(this.#trialRemark, isOutdated && callout("warning", "This is the answer to an earlier query. Press Run."));
   }
 
   /** @returns {string | undefined} what was last typed, if it began from the same text */
@@ -211,10 +219,19 @@ class Editor {
     return members.sql.trim() === "" ? undefined : textOf({ ...members, id: this.#id() || UNNAMED });
   }
 
-  #try() {
-    if (this.#form instanceof JsonForm) return;
+  /** The part of the rule that can be tried by itself. */
+  #query() {
+    if (this.#form instanceof JsonForm) return undefined;
     const { sql, options } = this.#form.members();
-    this.#trial.run(sql, Object.fromEntries(Object.entries(options).filter(([name]) => QUERY_OPTIONS.test(name))));
+    return { sql, options: Object.fromEntries(Object.entries(options).filter(([name]) => QUERY_OPTIONS.test(name))) };
+  }
+
+  #try() {
+    const query = this.#query();
+    if (!query) return;
+    this.#tried = JSON.stringify(query);
+    fill(this.#trialRemark);
+    this.#trial.run(query.sql, query.options, this.#subject.id ?? undefined);
   }
 
   /** Checks the rule, and leads to its fault if it has one. */

@@ -48,7 +48,7 @@ export function errorsTab(context) {
 
 /** @param {Errors} errors */
 function recentErrors({ total, recent }) {
-  if (total === 0) return [hint("None since the server started.")];
+  if (total === 0) return [hint("No row has failed since the server started.")];
   const rows = recent
     .toReversed()
     .map(({ time, reason, row }) => [moment(time), because(reason), cell(row ?? undefined)]);

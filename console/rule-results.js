@@ -62,14 +62,14 @@ export function resultsTab({ id, path, parameters, leaving }) {
     const { results, notes } = await get(`${path}/results?${query}`, signal);
     const columns = await selected;
     plot.clear();
-    results.forEach(({ row, time }) => plot.add(row, time));
+    results.forEach(({ row, time }) => plot.add(inOrder(row, columns), time));
     const count = results.length < PAGE_LENGTH ? counted(results.length, "result") : `The last ${PAGE_LENGTH} results`;
     const summary = results.length > 0 ? `${count}, the latest first.` : "No results in this time.";
     const remarks = notes.flatMap((note) => [" ", ...sentence(note)]);
     fill(
       list,
       hint(summary, ...remarks),
-      results.length > 0 && rowTable(results, "", (it) => whyButton(path, it), columns),
+      results.length > 0 && rowTable(results, "", (it) => whyButton(path, it, columns), columns),
     );
   };
   period.onchange = until.onchange = () => {
@@ -100,6 +100,16 @@ async function selectedColumns(path, leaving) {
 }
 
 /**
+ * @param {Row} row
+ * @param {string[]} leading the columns that come first
+ * @returns {Row}
+ */
+function inOrder(row, leading) {
+  const first = leading.filter((name) => Object.hasOwn(row, name)).map((name) => [name, row[name]]);
+  return { ...Object.fromEntries(first), ...row };
+}
+
+/**
  * Rows after their times, with one more cell for each.
  * @template {{time: number, row: Row}} Entry
  * @param {Entry[]} entries
@@ -120,17 +130,19 @@ function rowTable(entries, heading, extra, leading = []) {
 /**
  * @param {string} path
  * @param {Result} result
+ * @param {string[]} columns in the order of the `SELECT`
  */
-function whyButton(path, { time, index }) {
+function whyButton(path, { time, index }, columns) {
   const selection = `at=${time}&index=${index}`;
-  return button("Why", () => showTrace(path, selection), "small");
+  return button("Why", () => showTrace(path, selection, columns), "small");
 }
 
 /**
  * @param {string} path
  * @param {string} selection
+ * @param {string[]} columns
  */
-function showTrace(path, selection) {
+function showTrace(path, selection, columns) {
   const notice = new Notice();
   const content = html("div", {}, hint("Replaying the history…"));
   const closing = new AbortController();
@@ -154,15 +166,16 @@ function showTrace(path, selection) {
   dialog.showModal();
   notice.attempt(async () => {
     const trace = await get(`${path}/results/why?${selection}`, closing.signal).finally(() => fill(content));
-    fill(content, ...traced(trace));
+    fill(content, ...traced(trace, columns));
   });
 }
 
 /**
  * @param {Trace} trace
+ * @param {string[]} columns those of the result that come first
  * @returns {import("./dom.js").Child[]}
  */
-function traced({ rule, result, key = {}, inputs, omitted, closedBy, tables = {}, notes, upstream }) {
+function traced({ rule, result, key = {}, inputs, omitted, closedBy, tables = {}, notes, upstream }, columns = []) {
   const origin = (/** @type {Input} */ input) => input.topic ?? input.stream;
   const keys = Object.entries(key ?? {}).map(([name, value]) => `${name} = ${shown(value)}`);
   const title = counted(inputs.length + omitted, "input row") + (keys.length > 0 ? ` with ${keys.join(", ")}` : "");
@@ -173,7 +186,7 @@ function traced({ rule, result, key = {}, inputs, omitted, closedBy, tables = {}
     ...notes.map((note) => callout("", ...sentence(note))),
     panel(
       "Result",
-      rowTable([result], "Rule", () => rule),
+      rowTable([result], "Rule", () => rule, columns),
     ),
     panel(title, omitted > 0 && hint(`${counted(omitted, "row")} not shown.`), rowTable(inputs, "From", origin)),
     closedBy && panel("The row that closed its window", rowTable([closedBy], "From", origin)),

@@ -95,6 +95,7 @@ function described(text) {
   return [
     html("pre", { className: "code block" }, ...highlighted(sql)),
     html("dl", {}, ...lines),
-    hint(link("Run this query", address("sql", { sql }))),
+    // Only the editor can run a query with the rule's variables.
+    !sql.includes("${") && hint(link("Run this query", address("sql", { sql }))),
   ];
 }

@@ -1,7 +1,7 @@
 // Who is using the console: signing in and out, and the role, which decides what is offered.
 
 import { get, hasToken, onSignIn, signOut } from "./api.js";
-import { button, callout, fill, form, hint, html, stacked } from "./dom.js";
+import { button, callout, fill, form, hint, html, prose, stacked } from "./dom.js";
 
 /** @type {{name: string | null, role: string} | undefined} */
 let caller;
@@ -52,7 +52,9 @@ function askForToken(reason) {
     };
     const entry = form(submit, stacked("Token", token), html("button", { className: "main" }, "Sign in"));
     const title = html("h2", {}, "This gateway needs a token");
-    const remark = reason ? callout("bad", reason) : hint("It is kept until you sign out or close this tab.");
+    const remark = reason
+      ? callout("bad", "That token was refused. ", ...prose(`(${reason})`))
+      : hint("It is kept until you sign out or close this tab.");
     const dialog = html("dialog", { className: "sign-in", ariaLabel: "Sign in" }, title, remark, entry);
     dialog.onclose = () => dialog.showModal();
     document.body.append(dialog);

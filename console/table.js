@@ -9,7 +9,7 @@ import { PAGE_ROWS, Pager, lastOffset } from "./pager.js";
 import { RowForm, changeRow } from "./row-form.js";
 import { isAdmin } from "./session.js";
 import { ImportForm, openDownload } from "./transfer.js";
-import { timeOf } from "./values.js";
+import { counted, timeOf } from "./values.js";
 
 /**
  * @typedef {import("./json-text.js").Cells} Cells
@@ -18,6 +18,8 @@ import { timeOf } from "./values.js";
  */
 
 const SEARCH_DELAY_MS = 250;
+/** @type {Selection} */
+const EVERYTHING = { search: "", where: "", sort: "", descending: "", offset: "" };
 
 export class TableView {
   #search = html("input", { type: "search", placeholder: "any text" });
@@ -33,7 +35,7 @@ export class TableView {
   #readAt = hint();
   #pager = new Pager("row", () => this.#select({ offset: String(this.#pager.offset) }));
   /** @type {Selection} that of the rows that are shown, so one that the server has taken */
-  #selection = { search: "", where: "", sort: "", descending: "", offset: "" };
+  #selection = EVERYTHING;
   /** @type {Cells[]} */
   #rows = [];
   #total = 0;
@@ -51,6 +53,7 @@ export class TableView {
     this.isWritable = holdsRows && isAdmin();
     const title = html("h1", {}, summary.name, " ", html("span", { className: "badge" }, summary.kind));
     const commands = [
+      isAdmin() && summary.kind === "keyed table" && button("Drop", () => this.#drop(), "bad"),
       holdsRows && button("Download", () => openDownload(summary.name)),
       this.isWritable && button("Import", () => new ImportForm(summary, (report) => this.#changed(report))),
       this.isWritable && button("Add a row", () => this.#edit(undefined), "main"),
@@ -183,6 +186,17 @@ export class TableView {
     } catch (error) {
       this.#report.say(error instanceof Error ? error.message : String(error), "bad");
     }
+  }
+
+  #drop() {
+    return this.#report.attempt(async () => {
+      const { name } = this.summary;
+      const { total } = await readPage(name, EVERYTHING, this.leaving);
+      const cost = html("p", {}, `This deletes its definition and ${counted(total, "row")} for good.`);
+      if (!(await ask(`Drop the table ${name}?`, [cost], "Drop the table"))) return;
+      await call("DELETE", `tables/${encodeURIComponent(name)}`);
+      location.hash = "#/tables";
+    });
   }
 
   /** @param {string} report */

@@ -1,10 +1,11 @@
 // The list of tables, which leads to each one's rows.
 
 import { get, runSql } from "./api.js";
-import { Notice, address, button, field, fill, hint, html, keepFresh, table } from "./dom.js";
-import { remember } from "./location.js";
+import { Notice, address, bar, button, field, hint, html, keepFresh, link } from "./dom.js";
+import { List } from "./list.js";
 import { isAdmin } from "./session.js";
 import { TableView } from "./table.js";
+import { whole } from "./units.js";
 import { identifier, literal } from "./values.js";
 import { openDialog } from "./viewer.js";
 
@@ -42,39 +43,27 @@ function tablePage(name, parameters, leaving) {
 
 /** @type {import("./main.js").Page} */
 function listPage(parameters, leaving) {
-  const content = html("div");
-  const filter = html("input", {
-    type: "search",
-    value: parameters.get("filter") ?? "",
-    placeholder: "part of a name",
-  });
-  /** @type {Summary[]} */
-  let summaries = [];
-  const draw = () => {
-    const found = summaries.filter(({ name }) => name.toLowerCase().includes(filter.value.trim().toLowerCase()));
-    const rows = found.map(({ name, kind, key, rows }) => [
-      html("a", { href: address("tables", { name }) }, name),
-      kind,
-      key.join(", "),
-      rows?.toLocaleString("en"),
-    ]);
-    const none = summaries.length > 0 ? "No table matches." : "There are no tables.";
-    fill(content, rows.length > 0 ? table(["Table", "Kind", "Key", "Rows"], rows) : hint(none));
-  };
-  filter.oninput = () => {
-    remember({ filter: filter.value });
-    draw();
-  };
-  const problem = keepFresh(leaving, async (signal) => {
-    summaries = await readSummaries(signal);
-    draw();
-  });
-  const create = isAdmin() && button("New table", openNewTable, "main");
-  return [
-    html("div", { className: "bar" }, html("h1", {}, "Tables"), field("Filter", filter), create),
-    problem,
-    content,
+  /** @type {import("./list.js").Column<Summary>[]} */
+  const columns = [
+    {
+      title: "Table",
+      order: (it) => it.name,
+      cell: ({ name }) => link(name, address("tables", { name }), "name"),
+      className: "title",
+    },
+    { title: "Kind", order: (it) => it.kind, cell: (it) => it.kind },
+    { title: "Key", order: (it) => it.key.join(), cell: (it) => it.key.join(", ") },
+    {
+      title: "Rows",
+      order: (it) => it.rows ?? -1,
+      cell: (it) => it.rows !== null && whole(it.rows),
+      className: "number",
+    },
   ];
+  const list = new List(parameters, { noun: "table", columns, sort: "Table", text: (it) => `${it.name} ${it.kind}` });
+  const problem = keepFresh(leaving, async (signal) => list.show(await readSummaries(signal)));
+  const create = isAdmin() && button("New table", openNewTable, "main");
+  return [bar(html("h1", {}, "Tables"), list.searchField, create), problem, list.element];
 }
 
 function openNewTable() {

@@ -41,7 +41,10 @@ export function literal(value) {
 const brief = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 
 /** @param {number} rate */
-export const perSecond = (rate) => `${brief.format(rate >= 10 ? Math.round(rate) : Math.round(rate * 10) / 10)}/s`;
+export const roundedRate = (rate) => (rate >= 10 ? Math.round(rate) : Math.round(rate * 10) / 10);
+
+/** @param {number} rate */
+export const perSecond = (rate) => `${brief.format(roundedRate(rate))}/s`;
 
 /**
  * @param {number} count
@@ -49,8 +52,16 @@ export const perSecond = (rate) => `${brief.format(rate >= 10 ? Math.round(rate)
  */
 export const counted = (count, one, many = `${one}s`) => `${count.toLocaleString("en")} ${count === 1 ? one : many}`;
 
-/** @param {number} milliseconds since 1970 */
+/**
+ * On a clock of 24 hours, as the axes of plots are.
+ * @param {number} milliseconds since 1970
+ */
 export function timeOf(milliseconds) {
   const time = new Date(milliseconds);
-  return time.toDateString() === new Date().toDateString() ? time.toLocaleTimeString() : time.toLocaleString();
+  const isToday = time.toDateString() === new Date().toDateString();
+  return time.toLocaleString(undefined, {
+    dateStyle: isToday ? undefined : "medium",
+    timeStyle: "medium",
+    hourCycle: "h23",
+  });
 }

@@ -167,3 +167,44 @@ fn numbers_are_plotted_and_the_past_explains_a_result_and_tries_an_edit() {
     browser.wait_for_absence("First differences");
     browser.assert_no_script_errors();
 }
+
+#[test]
+#[ignore = "needs chromium and chromedriver"]
+fn the_editor_knows_undeclared_columns_and_says_when_a_trial_is_outdated() {
+    let mut server = Server::new(None);
+    let sql = "SELECT site, device, temp FROM s WHERE temp > ${LIMIT:-30}";
+    server.write("rules/s.sql", r#"CREATE STREAM s () WITH (DATASOURCE="in")"#);
+    server.write("rules/hot.json", &json!({"id": "hot", "sql": sql, "actions": [{"nop": {}}]}).to_string());
+    server.write("rules/fahrenheit.js", "function fahrenheit(c) { return c * 1.8 + 32; }");
+    server.start();
+    server.sql(r#"CREATE TABLE devices () WITH (TYPE="memory", DATASOURCE="devices", KEY="id")"#);
+    server.ok("POST /tables/devices/rows", &json!({"id": "a", "Top Temp": 80}));
+    let browser = Browser::visit(&server);
+    browser.go("edit?id=hot");
+    browser.press("Run");
+    browser.wait_for("No rows yet.");
+    let readings = [("a", 35), ("b", 36), ("c", 10)];
+    let readings = readings.map(|(device, temp)| json!({"site": "north", "device": device, "temp": temp}));
+    Client::connect(server.mqtt_port).publish("in", readings, false);
+    browser.wait_until_true(&format!("{PLOTTED_LINES} === 'temp, a,temp, b'"));
+
+    let join = "SELECT temp FROM s JOIN devices d ON s.device = d.id WHERE";
+    browser.write("SQL", &format!("{join} d.limit_c > 1"));
+    browser.wait_for("This is the answer to an earlier query.");
+    browser.wait_for("limit_c has not been seen in devices");
+    browser.write("SQL", &format!("{join} fahr"));
+    browser.keys(&format!("{ENTER}temp) > d.to"));
+    browser.keys(ENTER);
+    assert_eq!(browser.evaluate(QUERY), format!("{join} fahrenheit(temp) > d.`Top Temp`"));
+    browser.wait_for_absence("has not been seen");
+
+    browser.write("Send to", "modbus");
+    browser.write("points", "meter.csv");
+
+    browser.go("tables?name=devices");
+    browser.press("Drop");
+    browser.wait_for("its definition and 1 row for good");
+    browser.press("Drop the table");
+    browser.wait_for("No tables here.");
+    browser.assert_no_script_errors();
+}
