@@ -21,6 +21,7 @@ mod kuiper;
 mod library;
 mod limits;
 mod link;
+mod manual;
 mod mosquitto;
 mod mqtt_sink;
 mod nats;
