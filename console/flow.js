@@ -36,13 +36,14 @@ export function flowPage(parameters, leaving) {
 
   const problem = keepFresh(leaving, async (signal) => {
     const query = new URLSearchParams({ rules: filter.value });
-    /** @type {{nodes: Box[], edges: Edge[], omittedRules: number}} */
-    const { nodes, edges, omittedRules } = await get(`overview/flow?${query}`, signal);
+    /** @type {{nodes: Box[], edges: Edge[], omittedRules: number, ownBroker: string | null}} */
+    const { nodes, edges, omittedRules, ownBroker } = await get(`overview/flow?${query}`, signal);
     const parts = partsOf(nodes, edges).sort((left, right) => Number(isTroubled(right)) - Number(isTroubled(left)));
     const drawings = parts.map((part) =>
       draw(
         part,
         edges.filter(({ from }) => part.some(({ id }) => id === from)),
+        ownBroker,
       ),
     );
     fill(drawing, ...drawings, parts.length === 0 && hint("No rules here. ", link("See the overview.", "#/overview")));
@@ -58,8 +59,9 @@ const isTroubled = (boxes) => boxes.some(({ health = "well" }) => health !== "we
 /**
  * @param {Box[]} boxes
  * @param {Edge[]} edges
+ * @param {string | null} ownBroker
  */
-function draw(boxes, edges) {
+function draw(boxes, edges, ownBroker) {
   const frames = framesOf(boxes, edges);
   const all = [...frames.values()];
   const width = Math.max(...all.map((frame) => frame.x + frame.width)) + MARGIN + BEND / 2;
@@ -84,7 +86,9 @@ function draw(boxes, edges) {
     box.backlog > 0 && inputs.get(box.id)?.some(({ from }) => troubled.has(from));
   const toneFor = (/** @type {Box} */ box) =>
     troubled.has(box.id) ? toneOf(String(box.health)) : isStuck(box) ? "warning" : "";
-  const drawn = boxes.map((box, index) => all[index] && framed(box, all[index], toneFor(box)));
+  const drawn = boxes.map(
+    (box, index) => all[index] && framed(box, all[index], toneFor(box), pageOf(box, edges, ownBroker)),
+  );
   return svg("svg", { width, height }, ...lines, labels.element, ...drawn);
 }
 
@@ -194,20 +198,32 @@ function courseOf(from, to, isMerging) {
 }
 
 /**
+ * The address to which a box leads, if any.
  * @param {Box} box
- * @param {Frame} frame
- * @param {string} tone
+ * @param {Edge[]} edges
+ * @param {string | null} ownBroker
  */
-function framed(box, { x, y, width, height }, tone) {
-  const { kind, label, detail } = box;
-  const { title, place } = linesOf(box);
-
-  const isHalted = kind === "rule" && detail !== "running";
-  const href = new Map([
+function pageOf({ id, kind, label, detail, server }, edges, ownBroker) {
+  // A watch follows a stream to another broker, but not an action. It would show this broker's topic of that name.
+  if (server && server !== ownBroker && !edges.some(({ from }) => from === id)) return undefined;
+  return new Map([
     ["rule", address("rules", { id: label })],
     ["table", address("tables", { name: label })],
     ["topic", address("topics", { filter: label, kind: detail })],
   ]).get(kind);
+}
+
+/**
+ * @param {Box} box
+ * @param {Frame} frame
+ * @param {string} tone
+ * @param {string | undefined} href
+ */
+function framed(box, { x, y, width, height }, tone, href) {
+  const { kind, detail } = box;
+  const { title, place } = linesOf(box);
+
+  const isHalted = kind === "rule" && detail !== "running";
   const lines = [
     ...title.map((text) => ({ text, style: "label" })),
     ...place.map((text) => ({ text, style: "detail" })),

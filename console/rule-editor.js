@@ -157,7 +157,7 @@ class Editor {
       hint(
         "The file ",
         html("code", {}, file),
-        " owns this rule. Put this in the rule’s place there, and it takes effect.",
+        " owns this rule. Put this in the rule’s place there, and it takes effect. Where the file has a variable outside a string, this has its value.",
       ),
       hasMasks && callout("warning", "Secrets are not shown. Where the text has [HIDDEN], keep what the file has."),
       this.#fileText,

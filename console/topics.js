@@ -14,6 +14,7 @@ import { Watcher } from "./watcher.js";
 
 const BOTH = "both";
 const EVERYTHING = "#";
+const WHOLE_TOPICS = "This is only a part of the listed topics, so it watches none of them. Choose one, or use + or #.";
 
 /**
  * The parameter `filter` is what is watched, and `find` what narrows the list, where the two differ.
@@ -35,7 +36,7 @@ export function topicsPage(parameters, leaving) {
     const selection = new URLSearchParams({ filter: topics, kind: kind === BOTH ? "" : kind, raw: "true" });
     const link = streamLink({ topic: topics, kind: kind === BOTH ? "mqtt" : kind });
     heading.replaceChildren(
-      html("span", {}, "On ", html("code", {}, topics)),
+      html("span", {}, "On ", html("code", {}, topics), list.hasOnlyAsPart(topics) && hint(WHOLE_TOPICS)),
       html("span", { className: "commands" }, link, watcher.stopButton),
     );
     watcher.start(`topics/watch?${selection}`);
@@ -119,6 +120,15 @@ class TopicList {
     this.#kind = kind;
     this.#pager.offset = 0;
     this.#draw();
+  }
+
+  /**
+   * Whether the text finds topics in the list, of which a watch on it would see none.
+   * @param {string} text
+   */
+  hasOnlyAsPart(text) {
+    const names = (this.#traffic?.topics ?? []).map(({ topic }) => topic);
+    return !/[+#]/.test(text) && !names.includes(text) && names.some((name) => matches(text, name));
   }
 
   #draw() {

@@ -31,6 +31,8 @@ pub struct Flow {
     nodes: Vec<Node>,
     edges: Vec<Edge>,
     omitted_rules: usize,
+    /// The `server` of the topics of the gateway's own broker. Null for the built-in one.
+    own_broker: Option<String>,
 }
 
 #[derive(Clone, Copy, Serialize, JsonSchema)]
@@ -331,6 +333,9 @@ impl Drawing<'_> {
             }
         }
         self.edges.iter_mut().flat_map(|edge| [&mut edge.from, &mut edge.to]).for_each(redact);
-        Flow { nodes: self.nodes.into_values().collect(), edges: self.edges, omitted_rules }
+        let broker = self.engine.planner().connectors().broker().ok();
+        let mut own_broker = broker.and_then(|(_, access)| access.address(Props::default()).ok().flatten());
+        own_broker.iter_mut().for_each(redact);
+        Flow { nodes: self.nodes.into_values().collect(), edges: self.edges, omitted_rules, own_broker }
     }
 }

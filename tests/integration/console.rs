@@ -98,6 +98,7 @@ fn only_what_crosses_the_uplink_counts_as_sent_and_drop_names_what_waits() {
     browser.press("Flow");
     wait_for_texts(&browser, ".box.topic", &json!(["readingsmqtt topic", format!("readings{address}100 waiting")]));
     assert_eq!(texts(&browser, ".labels text")[1], "0/s");
+    assert_eq!(texts(&browser, ".box.topic[href]"), json!(["readingsmqtt topic"]));
 
     uplink.mend();
     wait_for_texts(&browser, ".box.rule:not(.warning)", &json!(["uprunning"]));

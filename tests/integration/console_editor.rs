@@ -63,6 +63,9 @@ fn an_empty_server_leads_from_a_topic_to_a_stream_to_a_rule() {
     let browser = Browser::visit(&server);
     browser.press("See what arrives");
     browser.wait_for("plant/oven-1/readings");
+    browser.write("Filter", "oven");
+    browser.press("Watch");
+    browser.wait_for("it watches none of them");
     browser.press("Make a stream");
     make_a_stream_and_a_rule(&browser, &server, &device);
 }
