@@ -31,7 +31,7 @@ pub fn check(evidence: &Evidence<'_>) -> Vec<Finding> {
         let stops_rows = is_stream && (first.is_some() || !evidence.has_recent_result);
         findings.extend(trouble.map(|finding| finding.stopping(stops_rows)));
         findings.extend(degraded(source));
-        findings.extend(undecodable(evidence, source));
+        findings.extend(lost(evidence, source).or_else(|| undecodable(evidence, source)));
         findings.extend(repaired(source));
     }
     findings
@@ -88,6 +88,19 @@ fn no_input(evidence: &Evidence<'_>, source: &Node, when: &str) -> Finding {
         (format!("The source of `{name}` has given no row {when}."), remedy)
     });
     Finding::new(Cause::NoInput, message, remedy)
+}
+
+/// A source also gives its notice of a loss as a fault, so that it is among the rule's errors. No format is to blame.
+fn lost(evidence: &Evidence<'_>, source: &Node) -> Option<Finding> {
+    let connectivity = source.connectivity.as_ref()?;
+    let (notice, time) = source.counts.last_exception.as_ref()?;
+    if notice.reason() != connectivity.last_loss_reason || !evidence.is_news(*time) {
+        return None;
+    }
+    let message = format!("The source of `{}` has lost messages: {notice}", source.kind);
+    let remedy =
+        "They cannot be read again, and the rule goes on after them. Check the other side's retention and disks.";
+    Some(Finding::new(Cause::RowsDropped, message, remedy))
 }
 
 fn undecodable(evidence: &Evidence<'_>, source: &Node) -> Option<Finding> {

@@ -163,6 +163,7 @@ fn what_the_stream_drops_before_a_first_message_is_read_is_reported() {
     nats.api("STREAM.PURGE.IN", &json!({"keep": 3}));
     node.ok("POST /rules/copy/start", &Json::Null);
     wait_for_words(&node, "/rules/copy/errors", "dropped 7 messages before they were read");
+    wait_for_words(&node, "/rules/copy/why", "The source of `input` has lost messages");
 }
 
 #[test]
