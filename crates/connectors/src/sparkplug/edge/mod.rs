@@ -6,6 +6,7 @@ mod metrics;
 mod node;
 mod nodes;
 mod publisher;
+mod recent;
 
 use std::sync::Arc;
 

@@ -20,6 +20,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::nodes::NodeSettings;
 use super::publisher::{Age, Publisher, Update, Wire};
+use super::recent::RecentRows;
 use crate::mqtt::client::{Client, Event, Received};
 use crate::mqtt::{LinkError, Will};
 use crate::sparkplug::payload::{Datum, Payload};
@@ -37,6 +38,8 @@ const MIN_REBIRTH_GAP: Duration = Duration::from_millis(500);
 const BACKLOG_END: Duration = Duration::from_millis(500);
 /// A rule's first rows may be made just before its sink opens, and have not waited.
 const START_SLACK: Duration = Duration::from_secs(1);
+/// How long after its births a node keeps its backlog for a host that has missed them.
+const LATE_HOST_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// What a sink tells its node.
 pub enum Command {
@@ -90,6 +93,9 @@ struct Online {
     /// Set from a request for a rebirth until the births are sent. No data is sent meanwhile.
     rebirth_at: Option<Instant>,
     backlog_ends_at: Option<Instant>,
+    /// `None` where a primary host has had the rows, and once they have been sent again or kept long enough.
+    recent: Option<RecentRows>,
+    recent_kept_until: Instant,
 }
 
 /// Why a session is over.
@@ -222,7 +228,15 @@ impl EdgeNode {
         }
         self.members.values().for_each(|connectivity| connectivity.up());
         self.publisher.births(&mut Wire { client: &mut client, now: self.clock.now() });
-        Online { client, unconfirmed: VecDeque::new(), last_birth: now, rebirth_at: None, backlog_ends_at: None }
+        Online {
+            client,
+            unconfirmed: VecDeque::new(),
+            last_birth: now,
+            rebirth_at: None,
+            backlog_ends_at: None,
+            recent: self.settings.primary_host.is_none().then(RecentRows::default),
+            recent_kept_until: now + LATE_HOST_TIMEOUT,
+        }
     }
 
     async fn work(&mut self, online: &mut Online, stop: &CancellationToken) -> Ending {
@@ -235,7 +249,9 @@ impl EdgeNode {
                     online.rebirth_at = None;
                     online.last_birth = Instant::now();
                     self.publisher.births(&mut Wire { client: &mut online.client, now: self.clock.now() });
+                    self.resend_recent(online);
                 }
+                () = sleep_until(online.recent_kept_until), if online.recent.is_some() => online.recent = None,
                 event = online.client.next() => match event {
                     Ok(Event::Passed(barrier)) => online.confirm(barrier),
                     Ok(Event::Message(message)) => match self.host_news(&message) {
@@ -252,6 +268,17 @@ impl EdgeNode {
                 }
             }
         }
+    }
+
+    /// A host that asks for a rebirth soon after a backlog has most likely missed both, as after a broker's restart.
+    fn resend_recent(&mut self, online: &mut Online) {
+        let Some(recent) = online.recent.take_if(|recent| !recent.is_empty()) else { return };
+        let mut wire = Wire { client: &mut online.client, now: self.clock.now() };
+        // A row of a sink that has left would bring its device back to life.
+        for (writer, update) in recent.into_rows().into_iter().filter(|(writer, _)| self.members.contains_key(writer)) {
+            self.publisher.update(update, writer, Age::Historical, &mut wire).ok();
+        }
+        online.backlog_ends_at = Some(Instant::now() + BACKLOG_END);
     }
 
     fn on_command(&mut self, command: Command, online: &mut Online) {
@@ -275,7 +302,10 @@ impl EdgeNode {
                     if age == Age::Historical {
                         oldest = age;
                     }
-                    self.publisher.update(update, member, age, &mut wire)
+                    let Some(recent) = online.recent.as_mut().filter(|recent| recent.wants(age)) else {
+                        return self.publisher.update(update, member, age, &mut wire);
+                    };
+                    self.publisher.update(update.clone(), member, age, &mut wire).map(|()| recent.push(member, update))
                 };
                 let rejections = updates.into_iter().map(|update| update.and_then(&mut publish).err()).collect();
                 if oldest == Age::Historical {

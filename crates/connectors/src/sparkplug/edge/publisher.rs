@@ -20,6 +20,7 @@ const MAX_BYTES: usize = 32 << 20;
 const ENTRY_BYTES: usize = 160;
 
 /// One row, as the node is to publish it.
+#[derive(Clone)]
 pub struct Update {
     pub device: Option<Text>,
     pub values: Vec<(Text, Value)>,

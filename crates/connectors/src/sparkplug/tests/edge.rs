@@ -61,6 +61,12 @@ impl Plant {
         self.broker.publish(&mut 0, 1, message).await.unwrap();
     }
 
+    async fn ask_for_rebirth(&self) {
+        let request = Metric::named("Node Control/Rebirth", DataType::Boolean, Some(Datum::Boolean(true)), 1);
+        let payload = Payload { metrics: vec![request], ..Payload::default() };
+        self.publish("spBv1.0/g/NCMD/n", &payload.encode_to_vec(), false).await;
+    }
+
     async fn host_is(&self, online: bool, timestamp: i64) {
         self.publish(&HostState::topic("scada"), &HostState { online, timestamp }.encode(), true).await;
     }
@@ -140,11 +146,8 @@ async fn sinks_share_their_node_and_a_command_has_it_born_again() {
     deliver(&mut fan, json!({"on": false}), plant.clock.now()).await.unwrap();
     assert_eq!(plant.hear().await.len(), 5);
 
-    let request = Metric::named("Node Control/Rebirth", DataType::Boolean, Some(Datum::Boolean(true)), 1);
     plant.publish("spBv1.0/g/NCMD/n", b"\xFF", false).await;
-    plant
-        .publish("spBv1.0/g/NCMD/n", &Payload { metrics: vec![request], ..Payload::default() }.encode_to_vec(), false)
-        .await;
+    plant.ask_for_rebirth().await;
     let births = [FIRST_BIRTH, "DBIRTH/n/fan 1 on=Boolean(false)", "DBIRTH/n/pump 2 on=Boolean(true)"];
     assert_eq!(plant.hear().await, births);
     fan.close().await;
@@ -153,6 +156,27 @@ async fn sinks_share_their_node_and_a_command_has_it_born_again() {
     let mut namesake = plant.open(json!({"primaryHost": "scada"}));
     let error = deliver(&mut namesake, json!({"on": true}), 0).await.unwrap_err();
     assert!(error.reason.contains("with other settings"), "{error}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_host_that_has_missed_the_backlog_gets_it_once_with_the_rebirth() {
+    let plant = Plant::new();
+    let mut pump = plant.open(json!({"device": "pump"}));
+    deliver(&mut pump, json!({"t": 1}), plant.clock.now() - 60_000).await.unwrap();
+    deliver(&mut pump, json!({"t": 2}), plant.clock.now()).await.unwrap();
+    plant.hear().await;
+
+    plant.ask_for_rebirth().await;
+    let expected = [
+        FIRST_BIRTH,
+        "DBIRTH/n/pump 1 t=Double(2.0)",
+        "DDATA/n/pump 2 past t=Double(1.0)",
+        "DDATA/n/pump 3 past t=Double(2.0)",
+        "DDATA/n/pump 4 t=Double(2.0)",
+    ];
+    assert_eq!(plant.hear().await, expected);
+    plant.ask_for_rebirth().await;
+    assert_eq!(plant.hear().await, expected[..2]);
 }
 
 #[tokio::test(start_paused = true)]
