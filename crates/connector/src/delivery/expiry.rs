@@ -8,7 +8,7 @@ use brooklet_core::data::Timestamp;
 const MAX_AHEAD_MILLIS: i64 = 60_000;
 
 /// Says which messages are too old to be sent. A step of the wall clock makes none older or younger.
-pub(super) struct Expiry {
+pub struct Expiry {
     millis: i64,
     /// How much time a message must have left to be started. Behind a link that is too slow, the first message is
     /// always about to expire, and without a margin every delivery would be cut short.

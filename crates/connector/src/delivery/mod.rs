@@ -27,6 +27,7 @@ mod tests;
 mod waiting;
 
 pub use attempt::{Attempt, Outcome};
+pub use expiry::Expiry;
 pub use messages::{TimedMessage, TimedMessages, UNKNOWN_ARRIVAL};
 pub use policy::{Policy, Step};
 pub use settings::{DeliverySettings, Destinations};

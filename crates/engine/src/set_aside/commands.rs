@@ -69,6 +69,8 @@ enum Obstacle {
     ActionGone,
     #[error("the action that `to` names is of another type")]
     OtherType,
+    #[error("a message is older than its action's `expiry`, and must not come late; export or drop it")]
+    Expired,
     #[error("the rule has no room for more just now; try again once its backlog has shrunk")]
     NoRoom,
 }
@@ -189,14 +191,20 @@ impl Target {
         if is_same_type { Ok(heir) } else { Err(Obstacle::OtherType) }
     }
 
+    /// The sink of `backlog`, if that would still send a message whose input arrived at `arrival`.
+    fn sink_in_time(&self, backlog: &str, arrival: Timestamp) -> Result<usize, Obstacle> {
+        let sink = self.sink_of(backlog)?;
+        if self.run().has_expired(sink, arrival) { Err(Obstacle::Expired) } else { Ok(sink) }
+    }
+
     fn part_for(&self, entry: &SetAsideEntry) -> Result<Resent, Obstacle> {
         match &entry.content {
             Content::Message { backlog, message } => Ok(Resent::Messages {
-                sink: self.sink_of(backlog)?,
+                sink: self.sink_in_time(backlog, message.get().arrival)?,
                 messages: TimedMessages::from_iter([message.get()]),
             }),
             Content::Result { backlog, row } => {
-                Ok(Resent::Results { sink: self.sink_of(backlog)?, rows: result_of(row, entry.time) })
+                Ok(Resent::Results { sink: self.sink_in_time(backlog, entry.time)?, rows: result_of(row, entry.time) })
             }
             Content::Input { stream, event } => {
                 let input = self.run().streams().iter().position(|name| name == stream).ok_or(Obstacle::StreamGone)?;

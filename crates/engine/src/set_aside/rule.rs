@@ -1,9 +1,11 @@
 //! One run's way to set things aside, and to be given them back.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use brooklet_connector::delivery::{NoRoom, TimedMessage};
+use brooklet_connector::delivery::{Expiry, NoRoom, TimedMessage};
 use brooklet_connector::row_in;
+use brooklet_core::clock::Clock;
 use brooklet_core::data::{EncodedMessage, Row, RowError, Text, Timestamp, Value};
 use brooklet_core::secrets::KnownSecrets;
 use brooklet_plan::Plan;
@@ -23,6 +25,9 @@ pub struct RuleSetAside {
     streams: Vec<Text>,
     /// The name of each sink's backlog.
     backlogs: Vec<Text>,
+    /// The `expiry` of each sink.
+    expiries: Vec<Option<Duration>>,
+    clock: Clock,
     secrets: KnownSecrets,
     pub(crate) mailbox: Mailbox,
 }
@@ -55,6 +60,8 @@ impl RuleSetAside {
             is_kept: context.planner.catalog().find_rule(rule).is_some(),
             streams: plan.inputs.iter().map(|input| input.relation.name.as_str().into()).collect(),
             backlogs: sink_types.iter().enumerate().map(backlog).collect(),
+            expiries: sinks.iter().map(|sink| sink.expiry).collect(),
+            clock: context.planner.settings().clock,
             secrets: context.planner.secrets().clone(),
             mailbox: Mailbox::default(),
             store,
@@ -68,6 +75,11 @@ impl RuleSetAside {
     /// For each sink, the name of its backlog, which stays with its destination through edits of the rule.
     pub fn backlogs(&self) -> &[Text] {
         &self.backlogs
+    }
+
+    /// Whether `sink` would drop a message whose input arrived at `arrival`.
+    pub(crate) fn has_expired(&self, sink: usize, arrival: Timestamp) -> bool {
+        self.expiries[sink].is_some_and(|expiry| Expiry::new(expiry).has_passed(arrival, &self.clock.timeline()))
     }
 
     pub(crate) fn streams(&self) -> &[Text] {

@@ -74,6 +74,20 @@ async fn a_refused_message_is_a_whole_dead_letter_and_can_be_sent_again() {
 }
 
 #[tokio::test]
+async fn a_refused_message_that_has_expired_is_not_said_to_be_sent_again() {
+    let (site, _) = picky(StatusCode::UNPROCESSABLE_ENTITY, |_| true);
+    let mut action = post(&site, "/");
+    action["rest"]["expiry"] = "2s".into();
+    let gateway = Gateway::forwarding(action, json!({})).await;
+    gateway.publish("in", numbered(0..1)).await;
+    until("it is set aside", async || gateway.set_aside().await["refused"] == 1).await;
+    pass(Duration::from_secs(2)).await;
+    let outcome = gateway.retry("").await;
+    assert_eq!(json!([outcome["retried"], outcome["left"]]), json!([0, 1]));
+    assert!(outcome["reasons"][0].as_str().unwrap().contains("`expiry`"), "{outcome}");
+}
+
+#[tokio::test]
 async fn refused_messages_wait_at_the_bound() {
     let (site, _) = picky(StatusCode::UNPROCESSABLE_ENTITY, |_| true);
     let gateway = Gateway::with_limits(Limits { outbox_bytes: 16 << 10, ..Limits::default() }).await;
