@@ -11,6 +11,7 @@ use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 use tokio::runtime::Runtime;
 
 use super::config::Config;
+use super::gathering;
 
 /// The rest is for the program, the allocator's slack, rows on their way, and the copy that saves a rule's state.
 const BUDGET_SHARE: u64 = 3;
@@ -136,7 +137,8 @@ impl DescriptorShares {
 /// is spawned. Rules move aside for the long work that they foresee; for the rest, a thread keeps spawning an empty task.
 pub fn runtime() -> std::io::Result<Runtime> {
     let workers = std::thread::available_parallelism()?.get().max(2);
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?;
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    let runtime = builder.worker_threads(workers).on_thread_park(gathering::before_parking()).enable_all().build()?;
     let handle = runtime.handle().clone();
     std::thread::Builder::new().name("nudge".to_owned()).spawn(move || {
         loop {

@@ -6,6 +6,7 @@
 
 use std::sync::Arc;
 
+use brooklet_core::arrivals;
 use brooklet_core::data::{Text, Timestamp};
 use brooklet_store::{AckPacing, Log};
 use foldhash::HashMap;
@@ -138,7 +139,10 @@ impl State {
         let mut room = None;
         if let Some(handle) = self.handle(peer) {
             handle.is_awake = true;
-            match self.take_packets(peer, input) {
+            let received_before = self.accounting.stats.received;
+            let taken = self.take_packets(peer, input);
+            arrivals::note((self.accounting.stats.received - received_before) as usize);
+            match taken {
                 Ok(()) => {}
                 Err(Stop::Full(full)) => room = Some(full),
                 Err(Stop::Goodbye) => self.hang_up(peer, None),

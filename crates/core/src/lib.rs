@@ -2,6 +2,7 @@
 //!
 //! Invariant: it depends on no other crate of Brooklet.
 
+pub mod arrivals;
 pub mod backoff;
 pub mod clock;
 pub mod data;

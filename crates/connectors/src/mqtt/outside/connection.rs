@@ -258,6 +258,7 @@ impl Connection {
         while let Some(packet) = socket.input.next()? {
             match packet {
                 Incoming::Publish(publish) => {
+                    brooklet_core::arrivals::note(1);
                     statistics.count(&publish.topic, 1, arrival);
                     self.inbound.on_publish(publish);
                 }
