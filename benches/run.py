@@ -6,6 +6,7 @@ from pathlib import Path
 
 FOLDER = Path(__file__).resolve().parent
 BENCHMARKS = [
+    "devices",
     "cost",
     "cliffs",
     "growth",
