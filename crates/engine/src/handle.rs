@@ -284,6 +284,11 @@ impl Engine {
         self.0.tables.memory()
     }
 
+    /// Has the engine call `release` when it goes quiet, on the threads that have worked.
+    pub fn release_memory_with(&self, release: fn()) {
+        self.0.checkpoints.release_memory_with(release);
+    }
+
     pub fn settings(&self) -> &Settings {
         self.0.planner.settings()
     }

@@ -74,6 +74,11 @@ impl Cadence {
         self.stirred.notify_one();
     }
 
+    /// Whether nothing has changed since the last checkpoint began.
+    pub fn is_quiet(&self) -> bool {
+        self.urgency.load(Ordering::SeqCst) == 0
+    }
+
     pub fn set_intervals(&self, intervals: Intervals) {
         *self.intervals.lock() = intervals;
         self.stirred.notify_one();

@@ -167,8 +167,11 @@ impl Checkpointer {
         let queues = self.queues.clone();
         let history = self.history.clone();
         history.participant().into_iter().for_each(|participant| checkpoints.pending_writes().enlist(participant));
-        let commit =
-            move || commit_snapshot(paused, &checkpoints, &tables, &queues).inspect_err(|_| history.give_way());
+        let commit = move || {
+            let outcome = commit_snapshot(paused, &checkpoints, &tables, &queues);
+            checkpoints.release_memory_if_quiet();
+            outcome.inspect_err(|_| history.give_way())
+        };
         if let Err(error) = blocking(commit).await {
             return Err(self.note_failure(&error));
         }
@@ -182,6 +185,9 @@ impl Checkpointer {
         health.last_commit = self.clock.now();
         self.checkpoints.is_failing.store(false, Ordering::Relaxed);
         sources.committed(offsets);
+        drop(health);
+        // Each thread has a heap of its own, and the rules' threads hold what their batches took.
+        self.checkpoints.release_memory_if_quiet();
         Ok(())
     }
 

@@ -11,8 +11,8 @@ mod pending_writes;
 mod scope;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use brooklet_connector::{BoxFuture, Participant};
@@ -56,6 +56,8 @@ pub struct Checkpoints {
     after_commit_hooks: Mutex<Vec<BoxFuture<'static, ()>>>,
     /// What each closed source, by its name, has left to be done once its place is discarded.
     cleanup_hooks: Mutex<BTreeMap<String, BoxFuture<'static, ()>>>,
+    /// Has the program's allocator give back what the calling thread has freed.
+    release_memory: OnceLock<fn()>,
 }
 
 /// How the latest checkpoints went.
@@ -81,6 +83,19 @@ impl Checkpoints {
             enlisted: Mutex::default(),
             after_commit_hooks: Mutex::default(),
             cleanup_hooks: Mutex::default(),
+            release_memory: OnceLock::new(),
+        }
+    }
+
+    pub fn release_memory_with(&self, release: fn()) {
+        self.release_memory.get_or_init(|| release);
+    }
+
+    /// A checkpoint is the last work after a burst. An allocator gives memory back only while it is used, so without
+    /// this an idle server would keep all that the burst and the checkpoint have freed.
+    fn release_memory_if_quiet(&self) {
+        if let Some(release) = self.release_memory.get().filter(|_| self.cadence.is_quiet()) {
+            release();
         }
     }
 

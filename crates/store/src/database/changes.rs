@@ -15,6 +15,8 @@ pub struct Changes {
     pub logs: BTreeMap<String, LogChanges>,
     /// Roughly the memory that they take.
     bytes: usize,
+    /// The part of `bytes` that the chunks of logs take.
+    log_bytes: usize,
 }
 
 /// What has happened to one log of chunks.
@@ -30,6 +32,10 @@ impl Changes {
         self.bytes
     }
 
+    pub fn log_bytes(&self) -> usize {
+        self.log_bytes
+    }
+
     pub fn set(&mut self, section: Section, name: String, value: Option<Vec<u8>>) {
         let entry_bytes = ENTRY_BYTES + name.len();
         self.bytes += entry_bytes + value.as_ref().map_or(0, Vec::len);
@@ -40,12 +46,15 @@ impl Changes {
 
     pub fn append(&mut self, log: &str, chunk: Vec<u8>) {
         self.bytes += ENTRY_BYTES + chunk.len();
+        self.log_bytes += ENTRY_BYTES + chunk.len();
         self.logs.entry(log.to_owned()).or_default().chunks.push(chunk);
     }
 
     pub fn clear_log(&mut self, log: &str) {
         let old = self.logs.insert(log.to_owned(), LogChanges { is_cleared: true, chunks: Vec::new() });
-        self.bytes -= old.iter().flat_map(|old| &old.chunks).map(|chunk| ENTRY_BYTES + chunk.len()).sum::<usize>();
+        let freed: usize = old.iter().flat_map(|old| &old.chunks).map(|chunk| ENTRY_BYTES + chunk.len()).sum();
+        self.bytes -= freed;
+        self.log_bytes -= freed;
     }
 
     /// Adds changes that came after these.

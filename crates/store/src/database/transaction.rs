@@ -14,6 +14,8 @@ use crate::{StoreError, record};
 const MAX_GATHERED_BYTES: usize = 2 << 20;
 /// Bounds the memory that holds what the journal says.
 const MAX_RECENT_BYTES: usize = 4 << 20;
+/// Bounds the chunks of logs in that memory. They are a second copy of a table's rows, and are read only at a start.
+const MAX_RECENT_LOG_BYTES: usize = 1 << 20;
 /// Bounds the names in that memory, unless each transaction changes about as many.
 const MAX_RECENT_VALUES: usize = 512;
 
@@ -75,6 +77,7 @@ impl<'a> Transaction<'a> {
         }
         let recent = database.recent.read();
         let fits = recent.changes.bytes() + changes.bytes() <= MAX_RECENT_BYTES
+            && recent.changes.log_bytes() + changes.log_bytes() <= MAX_RECENT_LOG_BYTES
             && recent.changes.values.len() <= MAX_RECENT_VALUES.max(16 * changes.values.len());
         drop(recent);
         if fits && journal.append(&changes, &|section, name| database.get(section, name))? {
