@@ -324,9 +324,11 @@ impl Run {
         let stop = CancellationToken::new();
         let exit_guard = context.exit_guard(id.into(), how.serial);
         let stopped = stop.clone();
+        // A task keeps room for all that it has captured, even once that has moved.
+        let worker = Box::new(worker);
         let task = tokio::spawn(async move {
             let _exit_guard = exit_guard;
-            Box::new(worker).run(stopped, asked).await
+            worker.run(stopped, asked).await
         });
         let is_temp = rule.definition.is_temp;
         Ok((

@@ -226,7 +226,7 @@ impl Output {
     pub async fn wait_for_capacity(&mut self) {
         match &mut self.route {
             Route::Memory(_) => {}
-            Route::Queue(sink) => sink.wait_for_capacity(self.probe.connectivity()).await,
+            Route::Queue(sink) => Box::pin(sink.wait_for_capacity(self.probe.connectivity())).await,
             Route::Connector(connector) => connector.outbox.dispatch().await,
         }
     }

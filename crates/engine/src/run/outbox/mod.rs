@@ -144,7 +144,7 @@ impl Outbox {
             self.may_be_full = true;
         }
         while self.may_be_full && !self.make_room() {
-            _ = timeout(CONNECTIVITY_POLL, self.shared.emptied.notified()).await;
+            _ = Box::pin(timeout(CONNECTIVITY_POLL, self.shared.emptied.notified())).await;
         }
         self.may_be_full = false;
     }

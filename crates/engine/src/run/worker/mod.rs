@@ -3,6 +3,8 @@
 //! Invariant: between any two awaits, every row is in the inbox, in `unread`, in the operators'
 //! state or with an output. So the work can be cut off at any await, for a stop or a checkpoint,
 //! and taken up again with nothing lost.
+//!
+//! Every rule pays for the largest state of its task, so futures that most rules seldom wait on are boxed.
 
 mod clock_steps;
 mod pace;
@@ -206,7 +208,7 @@ impl Worker {
     ) -> UnprocessedInput {
         let out_of_grace = async {
             stop.cancelled().await;
-            tokio::time::sleep(GRACE).await;
+            Box::pin(tokio::time::sleep(GRACE)).await;
         };
         let mut out_of_grace = std::pin::pin!(out_of_grace);
         let mut shortage = self.shortage.take();
@@ -249,7 +251,7 @@ impl Worker {
                 Some(request) = next_snapshot_request(&mut snapshot_requests) => Box::pin(self.stand_still(request)).await,
                 () = Box::pin(drain(&mut self.outputs, &stop, waits_for_delivery)) => is_draining = false,
                 () = &mut out_of_grace => is_draining = false,
-                () = tokio::time::sleep_until(given_up), if !waits_for_delivery => is_draining = false,
+                () = Box::pin(tokio::time::sleep_until(given_up)), if !waits_for_delivery => is_draining = false,
             }
         }
         drop(snapshot_requests);
@@ -282,7 +284,7 @@ impl Worker {
 
     async fn work(&mut self, stop: &CancellationToken) -> ExitReason {
         // Saved rows and windows must not flow before the rules that they feed are attached.
-        stop.run_until_cancelled(self.booted.cancelled()).await;
+        Box::pin(stop.run_until_cancelled(self.booted.cancelled())).await;
         while let Some(table) = self.awaited.last() {
             self.inbox.set_stalled(true);
             if Box::pin(stop.run_until_cancelled(table.cancelled())).await.is_none() {
@@ -414,6 +416,12 @@ impl Worker {
                 None => std::future::pending().await,
             }
         };
+        let due = async {
+            match deadline {
+                Some(deadline) => Box::pin(self.clock.sleep_unless_set(deadline, self.clock_setting.stepped)).await,
+                None => std::future::pending().await,
+            }
+        };
         tokio::select! {
             biased;
             () = self.inbox.ready(), if self.loading_tables == 0 => {}
@@ -421,7 +429,7 @@ impl Worker {
             () = dead_letters => {}
             () = self.metrics.set_aside.mailbox.ready() => {}
             () = stop.cancelled() => {}
-            () = self.clock.sleep_unless_set(deadline.unwrap_or_default(), self.clock_setting.stepped), if deadline.is_some() => {}
+            () = due => {}
         }
     }
 }
