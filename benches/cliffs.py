@@ -238,15 +238,15 @@ def run(server: Server, rule: Rule, rows: list[Json], want: list[Json]) -> Cost:
         server.sql('CREATE STREAM relayed () WITH (TYPE="memory", DATASOURCE="#")')
         server.rule("last", "SELECT * FROM relayed", action)
 
-    def written() -> int:
-        return int(server.status("last")["sink_file_0_0_records_out_total"])
+    def results() -> int:
+        return int(server.status("last")["sink_file_0_0_records_in_total"])
 
     with measured(server, len(rows)) as cost:
         if rule.topic:
             server.rule("first", rule.sql, to_topic("memory", rule.topic))
         else:
             server.rule("last", rule.sql, action, isEventTime=rule.is_event_time)
-        until(lambda: written() >= len(want), f"{len(want)} rows")
+        until(lambda: results() >= len(want), f"{len(want)} rows")
     server.call("DELETE /rules/last")
     got = [row for row in rule.read(out) if row.get("deviceId") != "end"]
     check(got, want, is_ordered=not rule.is_event_time)

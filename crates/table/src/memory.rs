@@ -186,6 +186,9 @@ impl Lookup for TableLookup {
             for (first, hash) in firsts.iter_mut().zip(&hashes[..keys.len()]) {
                 *first = hash.and_then(|hash| index.guess(hash));
             }
+            for &slot in firsts[..keys.len()].iter().flatten() {
+                slab.prefetch(slot);
+            }
             for ((first, hash), key) in firsts.iter_mut().zip(&hashes).zip(keys.clone()) {
                 if first.is_some_and(|slot| !index.has_key(slab, slot, self.ordered(key))) {
                     *first = hash.and_then(|hash| index.find(slab, hash, self.ordered(key)));

@@ -80,6 +80,13 @@ impl Slab {
         (cell.shape, &cell.values)
     }
 
+    /// Brings both ends of the row in a slot into the processor's cache, without a branch on what they hold.
+    #[inline]
+    pub fn prefetch(&self, slot: Slot) {
+        let values = &self.cells[slot as usize].values;
+        std::hint::black_box([values.first(), values.last()].map(|value| value.is_some_and(Value::is_null)));
+    }
+
     /// What holding `row` would add to [`Slab::bytes`].
     pub fn cost(&self, row: RowRef<'_>) -> usize {
         row_bytes(row) + if self.shapes.find(row.shape).is_some() { 0 } else { shape_bytes(row.shape) }

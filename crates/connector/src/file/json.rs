@@ -100,6 +100,26 @@ pub fn quote_long_ids(json: &[u8]) -> Cow<'_, [u8]> {
     if (0..json.len()).step_by(BLOCK).any(is_in_long_number) { with_long_ids_quoted(json) } else { json.into() }
 }
 
+/// False where [`quote_long_ids`] would change no part of `text`. It is much quicker on many records at once.
+pub fn may_have_long_ids(text: &[u8]) -> bool {
+    // A long id covers two blocks in a row, and a time in milliseconds never does.
+    const BLOCK: usize = LONG_ID_DIGITS.div_ceil(3);
+    const EACH: u64 = u64::MAX / 255;
+    // The digits are among the bytes whose high half is 3.
+    const HIGH_HALVES: u64 = (EACH * 0xf0) >> (64 - 8 * BLOCK);
+    let mut rest = text;
+    let mut earlier = HIGH_HALVES;
+    while let Some(&word) = rest.first_chunk() {
+        let others = (u64::from_le_bytes(word) ^ (EACH * 0x30)) & HIGH_HALVES;
+        if (others | earlier) == 0 {
+            return true;
+        }
+        earlier = others;
+        rest = &rest[BLOCK..];
+    }
+    earlier == 0
+}
+
 fn with_long_ids_quoted(json: &[u8]) -> Cow<'_, [u8]> {
     let is_of_number = |byte: &u8| matches!(byte, b'0'..=b'9' | b'-' | b'+' | b'.' | b'e' | b'E');
     let mut quoted = Vec::new();
@@ -131,7 +151,7 @@ fn loses_digits(number: &[u8]) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::quote_long_ids;
+    use super::{may_have_long_ids, quote_long_ids};
 
     #[test]
     fn only_whole_numbers_that_would_lose_digits_are_quoted() {
@@ -141,6 +161,17 @@ mod tests {
             assert_eq!(*quote_long_ids(json.as_bytes()), *format!("[{padding}\"89445012345678901234\"]").as_bytes());
             let json = format!("[{padding}{others}]");
             assert_eq!(*quote_long_ids(json.as_bytes()), *json.as_bytes());
+        }
+    }
+
+    #[test]
+    fn the_quick_look_misses_no_long_id_and_passes_times() {
+        for before in 0..16 {
+            for after in 0..16 {
+                let text = |number: &str| format!("{}{number}{}", " ".repeat(before), " ".repeat(after));
+                assert!(may_have_long_ids(text("89445012345678901234").as_bytes()));
+                assert!(after < 8 || !may_have_long_ids(text("1700000000000").as_bytes()));
+            }
         }
     }
 }

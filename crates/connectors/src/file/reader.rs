@@ -21,7 +21,7 @@ use super::contents::open_text;
 use super::csv::{CsvOptions, CsvReader, Record};
 use super::growing::{EndOfFile, Growing};
 use super::input::{Input, Line};
-use super::json::{Elements, quote_long_ids};
+use super::json::{Elements, may_have_long_ids, quote_long_ids};
 
 /// A batch of large records ends early, once they add up to this.
 const BATCH_BYTES: usize = 128 << 10;
@@ -306,11 +306,12 @@ impl RecordChunk {
             Batch::with_capacity(self.payloads.len(), values_hint)
         };
         let envelope = Envelope { meta: Some(&self.meta), ..Envelope::at(self.time) };
+        let quotes_ids = self.keeps_long_ids && may_have_long_ids(&self.bytes);
         let mut start = 0;
         for (line, end) in self.payloads {
             let known_faults = batch.faults().len();
             let payload = &self.bytes[start..end];
-            let payload = if self.keeps_long_ids { quote_long_ids(payload) } else { payload.into() };
+            let payload = if quotes_ids { quote_long_ids(payload) } else { payload.into() };
             decoder.decode(&payload, envelope, &mut batch);
             batch.faults_mut()[known_faults..].iter_mut().for_each(|fault| *fault = locate(&self.meta, line, fault));
             start = end;

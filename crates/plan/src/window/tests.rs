@@ -498,3 +498,44 @@ fn senseless_windows_are_refused_or_warned_of() {
     "#]],
     );
 }
+
+#[test]
+fn a_sliding_aggregate_keeps_all_that_its_rule_reads_of_the_first_row() {
+    let script = r#"at 1000
+        {"k":"a","v":1,"site":{"id":7},"note":"x"}
+        at 2000
+        {"note":"y","v":3,"k":"a"}
+        at 3500
+        {"k":"a","v":8,"site":{"id":9}}"#;
+    let sql = |items| format!("SELECT {items} FROM demo GROUP BY SLIDINGWINDOW(ss, 2) OVER (PARTITION BY k)");
+    check(
+        &sql("site->id AS id, lag(v) AS earlier, sum(v) AS s"),
+        script,
+        expect![[r#"
+            {"id":7,"s":1}
+            {"id":7,"s":4}
+            {"earlier":1,"s":11}
+        "#]],
+    );
+    check(
+        &sql("*, sum(v) AS s"),
+        script,
+        expect![[r#"
+            {"k":"a","note":"x","s":1,"site":{"id":7},"v":1}
+            {"k":"a","note":"x","s":4,"site":{"id":7},"v":1}
+            {"k":"a","note":"y","s":11,"v":3}
+        "#]],
+    );
+}
+
+#[test]
+fn a_sliding_aggregate_holds_no_column_that_its_rule_does_not_read() {
+    let state_bytes = |note: &str| {
+        let sql = "SELECT k, avg(v) AS mean FROM demo GROUP BY SLIDINGWINDOW(ss, 2) OVER (PARTITION BY k)";
+        let mut pipeline = plan_rule(sql, &World::new(DDL).unwrap(), &PlanOptions::default()).unwrap().pipeline;
+        let row = Row::from_pairs([("k", Value::Int(1)), ("v", Value::Int(2)), ("note", note.into())]);
+        pipeline.push(0, &Batch::of_rows([&row], Envelope::at(0)), 0, &mut Batch::default()).unwrap();
+        pipeline.state_bytes()
+    };
+    assert_eq!(state_bytes(&"x".repeat(1000)), state_bytes(""));
+}
