@@ -6,8 +6,10 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
+use std::process::Output;
 use std::sync::LazyLock;
 
+use indexmap::IndexMap;
 use regex::Regex;
 use serde_json::{Value as Json, json};
 
@@ -23,8 +25,8 @@ const EXPECTED_WARNINGS: [&str; 2] = ["no rule writes", "isEventTime"];
 /// What a page has defined so far.
 #[derive(Default)]
 struct Definitions {
-    /// Each `CREATE`, by the name that it defines.
-    statements: BTreeMap<String, String>,
+    /// Each `CREATE`, by the name that it defines, in the order of the page.
+    statements: IndexMap<String, String>,
     /// Each file's text, by its path.
     files: BTreeMap<String, String>,
 }
@@ -33,8 +35,10 @@ struct Definitions {
 #[derive(Default)]
 struct Example {
     rules: Vec<Json>,
-    /// Lines of a `.test` file.
-    steps: Vec<String>,
+    /// Statements that are run once, such as `UPDATE`.
+    statements: Vec<String>,
+    /// A row for the stream `samples`, which no rule may fail on.
+    sample: Option<Json>,
     configuration: String,
 }
 
@@ -48,6 +52,21 @@ fn defined_name(statement: &str) -> Option<&str> {
     static CREATE: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"^CREATE (?:OR REPLACE |MUTABLE )*\w+ (?:IF NOT EXISTS )?(\w+)").unwrap());
     Some(CREATE.captures(statement)?.get(1)?.as_str())
+}
+
+/// A connector's properties are checked only once a rule uses them, so each stream and table gets a reader.
+fn query_that_reads(name: &str, statement: &str) -> Option<String> {
+    if statement.starts_with("CREATE STREAM") {
+        Some(format!("SELECT * FROM {name}"))
+    } else if statement.starts_with(&format!("CREATE TABLE {name} ()")) {
+        Some(format!("SELECT * FROM samples JOIN {name} ON samples.id = {name}.id"))
+    } else {
+        None
+    }
+}
+
+fn logging_rule(sql: &str) -> Json {
+    json!({"sql": sql, "actions": [{"log": {}}]})
 }
 
 impl Definitions {
@@ -90,13 +109,15 @@ impl Definitions {
             let is_query = statement.starts_with("SELECT") || statement.starts_with("WITH");
             if let Some(name) = defined_name(statement).filter(|name| !names.contains(name)) {
                 names.push(name);
+                self.statements.shift_remove(name);
                 self.statements.insert(name.to_owned(), statement.clone());
-            } else if is_query && statement.contains("FROM table(") {
-                example.steps.push(format!("sql EXPLAIN {}", statement.replace('\n', " ")));
-            } else if is_query && !changes_tables {
-                example.rules.push(json!({"sql": statement, "actions": [{"log": {}}]}));
+                example.rules.extend(query_that_reads(name, statement).as_deref().map(logging_rule));
+            } else if !is_query {
+                example.statements.push(statement.clone());
+            } else if changes_tables || statement.contains("FROM table(") {
+                example.statements.push(format!("EXPLAIN {statement}"));
             } else {
-                example.steps.push(format!("sql {}", statement.replace('\n', " ")));
+                example.rules.push(logging_rule(statement));
             }
         }
         example
@@ -111,16 +132,22 @@ impl Definitions {
         Some(())
     }
 
-    /// What the program finds wrong with the example.
-    fn faults_of(&self, mut example: Example) -> Vec<String> {
+    /// A folder with the page's files, and without its statements.
+    fn gateway(&self) -> Server {
         let gateway = Server::new(None);
         for (name, text) in &self.files {
             gateway.write(name, text);
         }
+        gateway
+    }
+
+    /// What the program finds wrong with the example.
+    fn faults_of(&self, example: Example) -> Vec<String> {
+        let gateway = self.gateway();
         for (name, statement) in &self.statements {
             gateway.write(&format!("rules/{name}.sql"), statement);
         }
-        for (number, rule) in example.rules.iter_mut().enumerate() {
+        for (number, mut rule) in example.rules.into_iter().enumerate() {
             if rule.get("sql").is_some() && rule.get("id").is_none() {
                 rule["id"] = json!(format!("example{number}"));
             }
@@ -128,31 +155,48 @@ impl Definitions {
         }
         gateway.write("etc/brooklet.toml", &example.configuration);
 
-        let run = |arguments: &[&str]| {
-            let mut command = gateway.command(arguments);
-            command.envs(["API_KEY", "SECRET", "INFLUX_TOKEN"].map(|name| (name, "from-the-environment")));
-            command.output().unwrap()
-        };
-        let checked = run(&["check", "--json"]);
-        let Ok(report) = serde_json::from_slice::<Json>(&checked.stdout) else {
-            return vec![String::from_utf8_lossy(&checked.stderr).into_owned()];
-        };
-        let mut faults = Vec::new();
-        for remark in report["remarks"].as_array().unwrap() {
-            let message = remark["message"].as_str().unwrap();
-            if remark["severity"] != "warning" || !EXPECTED_WARNINGS.iter().any(|part| message.contains(part)) {
-                faults.push(message.to_owned());
-            }
+        let mut faults = check(&gateway);
+        if let Some(row) = example.sample {
+            faults.extend(test(&gateway, &format!("send stream samples {row}\n")));
         }
-        if faults.is_empty() && !example.steps.is_empty() {
-            gateway.write("rules/example.test", &format!("test the example\n{}\n", example.steps.join("\n")));
-            let tested = run(&["test"]);
-            if !tested.status.success() {
-                faults.push(String::from_utf8_lossy(&[tested.stdout, tested.stderr].concat()).into_owned());
-            }
+        if !example.statements.is_empty() {
+            // A statement may not change what a rule file defines, so here the definitions are steps too.
+            let statements = self.statements.values().chain(&example.statements);
+            let steps: String = statements.map(|it| format!("sql {}\n", it.replace('\n', " "))).collect();
+            faults.extend(test(&self.gateway(), &steps));
         }
         faults
     }
+}
+
+fn run(gateway: &Server, arguments: &[&str]) -> Output {
+    let mut command = gateway.command(arguments);
+    command.envs(["API_KEY", "SECRET", "INFLUX_TOKEN"].map(|name| (name, "from-the-environment")));
+    command.output().unwrap()
+}
+
+/// The errors and unexpected warnings of `brooklet check`.
+fn check(gateway: &Server) -> Vec<String> {
+    let checked = run(gateway, &["check", "--json"]);
+    let Ok(report) = serde_json::from_slice::<Json>(&checked.stdout) else {
+        return vec![String::from_utf8_lossy(&checked.stderr).into_owned()];
+    };
+    let mut faults = Vec::new();
+    for remark in report["remarks"].as_array().unwrap() {
+        let message = remark["message"].as_str().unwrap();
+        if remark["severity"] != "warning" || !EXPECTED_WARNINGS.iter().any(|part| message.contains(part)) {
+            faults.push(message.to_owned());
+        }
+    }
+    faults
+}
+
+/// What `brooklet test` prints, if one of the steps fails or causes an error.
+fn test(gateway: &Server, steps: &str) -> Option<String> {
+    gateway.write("rules/example.test", &format!("test the example\n{steps}expect errors\n"));
+    let tested = run(gateway, &["test"]);
+    let has_failed = !tested.status.success();
+    has_failed.then(|| String::from_utf8_lossy(&[tested.stdout, tested.stderr].concat()).into_owned())
 }
 
 /// The block holds rules, a ruleset, options or actions. An action is also sent a row, which must not fail.
@@ -167,7 +211,7 @@ fn read_json(block: &Block) -> Example {
             rule["actions"] = json!([{"log": {}}]);
         } else if !is_whole {
             rule = json!({"sql": "SELECT * FROM samples", "actions": [rule]});
-            example.steps = vec![format!("send stream samples {row}")];
+            example.sample = Some(row.clone());
         }
         example.rules.push(rule);
     }
