@@ -102,7 +102,7 @@ impl Definitions {
     fn read_sql(&mut self, sql: &str) -> Example {
         let mut example = Example::default();
         let statements = statements(sql);
-        // A query that stands among changes to a table, or that reads history, is run once and is no rule.
+        // A query that stands among changes to a table, or that reads history, cannot be a rule, but can be a view.
         let changes_tables = statements.iter().any(|it| it.starts_with("INSERT"));
         let mut names = Vec::new();
         for statement in &statements {
@@ -115,7 +115,7 @@ impl Definitions {
             } else if !is_query {
                 example.statements.push(statement.clone());
             } else if changes_tables || statement.contains("FROM table(") {
-                example.statements.push(format!("EXPLAIN {statement}"));
+                example.statements.push(format!("CREATE OR REPLACE VIEW example AS {statement}"));
             } else {
                 example.rules.push(logging_rule(statement));
             }
