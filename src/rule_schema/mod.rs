@@ -14,7 +14,7 @@ use serde_json::{Map, Value as Json, json};
 
 use self::properties::{
     ABOUT, ADVANCED, DEFINITION, ENGINE_TYPES, GRAPH, GRAPH_NODE, OPTIONS, RESTART_STRATEGY, SENDING, SHAPING,
-    TOLERATED_OPTIONS, TOLERATED_PROPERTIES,
+    TOLERATED_BY_TYPE, TOLERATED_OPTIONS, TOLERATED_PROPERTIES,
 };
 
 /// The name under which the schema lies among rule files.
@@ -153,6 +153,7 @@ fn action() -> Json {
 fn sink_properties(sink: &Descriptor) -> Json {
     let mut tolerated: Vec<_> = common_properties().map(|property| property.name).collect();
     tolerated.extend(TOLERATED_PROPERTIES);
+    tolerated.extend(TOLERATED_BY_TYPE.iter().filter(|(sink_type, _)| *sink_type == sink.name).map(|(_, name)| *name));
     let mut schema = closed_object(sink.properties(Role::Sink), &tolerated);
     schema["allOf"] = json!([reference("commonProperties")]);
     schema

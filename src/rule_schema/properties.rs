@@ -80,6 +80,16 @@ pub const TOLERATED_PROPERTIES: &[&str] = &[
     "tableDataField",
 ];
 
+/// As [`TOLERATED_PROPERTIES`], for one type of action each. Descriptors list only what has an effect.
+pub const TOLERATED_BY_TYPE: &[(&str, &str)] = &[
+    ("file", "checkInterval"),
+    ("file", "rollingHook"),
+    ("kafka", "maxAttempts"),
+    ("mqtt", "clientStatePath"),
+    ("sparkplug", "clientStatePath"),
+    ("sql", "maxConnections"),
+];
+
 pub const OPTIONS: &[Property] = &[
     Property::new("isEventTime", Flag, "Go by the stream's `TIMESTAMP`, and not by arrival").with_default("false"),
     Property::new("lateTolerance", Duration, "How late a row may come, such as `5s`"),

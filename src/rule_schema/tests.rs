@@ -70,7 +70,7 @@ fn every_shape_that_loads_is_accepted() {
         json!({"ID": "r", "Sql": "SELECT * FROM s", "ACTIONS": [{"log": {}}], "options": "", "description": ["a"]}),
         rule(json!({"mqtt": {"TOPIC": "out", "qos": "1", "retained": " True", "sendsingle": true}}), json!(null)),
         rule(json!({"mqtt": {"topic": 5, "qos": "${QOS:-1}", "retained": "${KEEP:-false}", "fields": ""}}), json!({})),
-        rule(json!({"${SINK:-log}": {"${FLAG:-sendSingle}": true}}), json!({"qos": 1.0, "sendError": null})),
+        rule(json!({"${SINK:-log}": {"${FLAG:-sendSingle}": true}}), json!({"bufferLength": 8.0, "sendError": null})),
         rule(json!({"log": {}}), json!({"deadLetter": "failed", "restartStrategy": {"Attempts": "3", "delay": "1m"}})),
         rule(json!({"log": {}}), json!({"deadLetter": {"memory": {"topic": "failed"}}})),
         graph("mqtt", json!({"topic": "out"})),
@@ -105,6 +105,13 @@ fn a_slip_is_flagged_in_every_shape_of_file() {
             assert!(validate(&file).is_err_and(|error| error.contains(place)), "{file}");
         }
     }
+}
+
+#[test]
+fn a_property_that_one_type_of_action_disregards_is_accepted_there_alone() {
+    let file = |sink_type: &str| rule(json!({sink_type: {"checkInterval": 1000}}), json!({}));
+    assert_eq!(validate(&file("file")), Ok(()));
+    assert!(validate(&file("mqtt")).is_err());
 }
 
 #[test]

@@ -62,6 +62,9 @@ fn check_and_test_take_the_file() {
     let run = |arguments: &[&str]| outcome(server.command(arguments), "");
     server.write("same.env", "ALERT_TOPIC=alerts\n");
     server.write("other.env", "ALERT_TOPIC=alarms\nSITE=north\n");
+    assert!(run(&["test", "--env-file", "other.env"]).is_ok(), "a test's own `set` overrides the file");
+    let tests = std::fs::read_to_string(server.path("rules/plant.test")).unwrap();
+    server.write("rules/plant.test", &tests.replace("set ALERT_TOPIC=alerts", ""));
     assert!(run(&["test", "--env-file", "same.env"]).is_ok());
     assert!(run(&["test", "--env-file", "other.env"]).is_err());
 
