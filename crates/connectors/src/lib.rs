@@ -21,7 +21,7 @@ mod float32;
 mod headers;
 #[cfg(all(test, feature = "databases", feature = "redis", feature = "http", feature = "server"))]
 mod lookup_tests;
-#[cfg(all(test, any(feature = "edgex", feature = "kafka")))]
+#[cfg(all(test, any(feature = "edgex", feature = "kafka", feature = "sparkplug")))]
 mod mutations;
 #[cfg(all(test, any(feature = "databases", feature = "redis")))]
 #[path = "../../../tests/integration/servers.rs"]
@@ -98,6 +98,6 @@ connectors! {
     mod influx if "influx";
     pub mod edgex if "edgex";
     pub mod kafka if "kafka";
-    mod sparkplug if "sparkplug";
+    pub mod sparkplug if "sparkplug";
     mod modbus if "modbus";
 }

@@ -7,6 +7,8 @@ mod connector;
 pub(crate) mod contract;
 pub(crate) mod descriptor;
 mod edge;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod host;
 mod payload;
 mod state;

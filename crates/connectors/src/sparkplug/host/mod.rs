@@ -21,7 +21,7 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 pub(super) use self::births::Births;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 pub(super) use self::reader::Reader;
 pub(super) use self::reader::Reading;
 pub(super) use self::scope::Scope;

@@ -6,6 +6,7 @@ use brooklet_core::data::{Batch, Entry};
 use prost::Message;
 use serde_json::Value as Json;
 
+use crate::sparkplug::fuzz;
 use crate::sparkplug::host::{Births, Reader, Reading, Scope};
 use crate::sparkplug::payload::{Cell, DataSet, DataSetRow, DataType, Datum, Element, Metric, Payload, Template};
 
@@ -197,4 +198,17 @@ fn a_damaged_message_fails_alone() {
         assert!(!read_bytes(&mut host, "NDATA/n", &damaged).is_empty());
     }
     assert_eq!(read(&mut host, "NDATA/n", 1, one(8))[0], r#"{"t":8}"#);
+}
+
+#[test]
+fn no_mutation_of_a_payload_causes_a_panic() {
+    let metrics = [
+        declared("a", 1, DataType::BooleanArray, Datum::Bytes(vec![9, 0, 0, 0, 1, 2])),
+        declared("b", 2, DataType::StringArray, Datum::Bytes(b"x\0yz\0".to_vec())),
+        declared("c", 3, DataType::Int16, Datum::Int(7)),
+    ];
+    let seeds =
+        metrics.map(|metric| Payload { timestamp: Some(1), metrics: vec![metric], seq: Some(0) }.encode_to_vec());
+    assert!(seeds.iter().all(|seed| fuzz::payload(seed) > 0));
+    crate::mutations::feed(&seeds, fuzz::payload);
 }
