@@ -79,9 +79,11 @@ impl Shell {
     /// a saved file.
     fn run(&self, line: &str, shown: &str, location: &str) {
         let pattern = pattern(shown);
+        // `brooklet tail` would wait for ever for a message that does not come.
+        let bounded = format!("timeout {} {line}", TIMEOUT.as_secs());
         let started = Instant::now();
         loop {
-            let output = self.command(line).output().unwrap();
+            let output = self.command(&bounded).output().unwrap();
             let printed = String::from_utf8_lossy(&output.stdout);
             if output.status.success() && pattern.is_match(printed.trim_end()) {
                 return;
