@@ -57,6 +57,9 @@ class StreamForm {
   #format = choice(FORMATS);
   #wider = html("div", { className: "bar" });
   #settings = html("div");
+  /** @type {string | null} the outside broker on which the topic was found */
+  #watchedServer = null;
+  #wasOnOtherBroker = false;
   #statement = html("pre", { className: "code block" });
   #notice = new Notice();
   #properties = new PropertyForm([], {}, []);
@@ -120,10 +123,13 @@ class StreamForm {
       this.#chosen.add(target);
       this.#notice.say("");
       if (target === this.#type) this.#showSettings({});
-      if (target === this.#topic || target === this.#type) this.#sample();
+      if (target === this.#topic || target === this.#type || this.#isOnOtherBroker() !== this.#wasOnOtherBroker) {
+        this.#sample();
+      }
       this.#draw();
     };
     const server = parameters.get("server");
+    this.#watchedServer = server;
     this.#showSettings(server ? { server } : {});
     this.#sample();
   }
@@ -137,7 +143,14 @@ class StreamForm {
   }
 
   #sample() {
-    this.#sampler.follow(this.#type.value, this.#topic.value.trim());
+    this.#wasOnOtherBroker = this.#isOnOtherBroker();
+    this.#sampler.follow(this.#wasOnOtherBroker ? "" : this.#type.value, this.#topic.value.trim());
+  }
+
+  /** Whether the form names a broker that a watch would not look at. */
+  #isOnOtherBroker() {
+    const { server } = this.#properties.values();
+    return server !== undefined && server !== this.#watchedServer;
   }
 
   #draw() {

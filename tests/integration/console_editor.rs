@@ -67,6 +67,10 @@ fn an_empty_server_leads_from_a_topic_to_a_stream_to_a_rule() {
     browser.press("Watch");
     browser.wait_for("it watches none of them");
     browser.press("Make a stream");
+    browser.wait_for(r#""temp":21"#);
+    browser.write("server", "tcp://127.0.0.1:1");
+    browser.wait_for_absence(r#""temp":21"#);
+    browser.write("server", "");
     make_a_stream_and_a_rule(&browser, &server, &device);
 }
 
