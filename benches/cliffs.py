@@ -17,7 +17,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from harness import START_MS, Json, Server, file_action, until
-from workloads import Cost, measured, to_topic, write_stream
+from workloads import Cost, measured, read_lines, to_topic, write_stream
 
 EVENTS = 500_000
 DEVICES = 2_000
@@ -134,12 +134,12 @@ def time_parts(row: Json) -> Json:
     return {"time": time.strftime("%Y-%m-%d %H:%M:%S"), "h": time.hour}
 
 
+def as_templated(row: Json) -> Json:
+    return {"id": row["deviceId"], "t": row["temperature"]}
+
+
 def level(row: Json) -> str:
     return "hot" if row["temperature"] > 35 else "warm" if row["temperature"] > 25 else "cold"
-
-
-def read_lines(path: Path) -> list[Json]:
-    return [json.loads(line) for line in path.read_bytes().splitlines()]
 
 
 def read_batches(path: Path) -> list[Json]:
@@ -161,24 +161,44 @@ class Rule:
     """Properties of the file sink."""
     read: Callable[[Path], list[Json]] = read_lines
     is_event_time: bool = False
-    topic: str | None = None
-    """A memory topic through which the results reach the file."""
+    relay: Json | None = None
+    """Properties of a memory sink through which the results reach the file."""
 
 
 FILTER = "SELECT deviceId, temperature, seq FROM readings WHERE temperature > 30"
 MEAN = "SELECT deviceId, avg(temperature) AS mean FROM readings GROUP BY"
 BY_DEVICE = "OVER (PARTITION BY deviceId)"
+TEMPLATE = '{"id":"{{.deviceId}}","t":{{.temperature}}}'
 RULES = {
     "filter": Rule(FILTER, hot),
     "template": Rule(
         "SELECT deviceId, temperature FROM readings",
-        each(lambda row: {"id": row["deviceId"], "t": row["temperature"]}),
-        sink={"dataTemplate": '{"id":"{{.deviceId}}","t":{{.temperature}}}'},
+        each(as_templated),
+        sink={"dataTemplate": TEMPLATE},
     ),
-    "topic": Rule(FILTER, hot, topic="hot/{{.deviceId}}"),
+    "template-functions": Rule(
+        "SELECT * FROM readings",
+        each(lambda row: {"id": row["deviceId"].upper(), "t": round(row["temperature"], 1), "radio": row["radio"]}),
+        sink={"dataTemplate": '{"id":"{{upper .deviceId}}","t":{{printf "%.1f" .temperature}},"radio":{{json .radio}}}'},
+    ),
+    "template-range": Rule(
+        "SELECT deviceId, temperature FROM readings",
+        each(as_templated),
+        sink={"sendSingle": False, "dataTemplate": "{{range .}}" + TEMPLATE + "{{end}}"},
+    ),
+    "template-to-topic": Rule(
+        "SELECT deviceId, temperature FROM readings",
+        each(as_templated),
+        relay={"topic": "out", "dataTemplate": TEMPLATE},
+    ),
+    "topic": Rule(FILTER, hot, relay={"topic": "hot/{{.deviceId}}"}),
     "batches": Rule(FILTER, hot, {"sendSingle": False, "batchSize": 100, "lingerInterval": 100}, read_batches),
     "csv": Rule(FILTER, hot, {"fileType": "csv", "format": "delimited", "hasHeader": True}, read_csv),
     "sliding": Rule(f"{MEAN} SLIDINGWINDOW(ss, 10) {BY_DEVICE}", sliding, is_event_time=True),
+    "sliding-by-arrival": Rule(
+        f"SELECT deviceId, max(seq) AS latest FROM readings GROUP BY SLIDINGWINDOW(ms, 20) {BY_DEVICE}",
+        each(lambda row: {"deviceId": row["deviceId"], "latest": row["seq"]}),
+    ),
     "hopping": Rule(f"{MEAN} deviceId, HOPPINGWINDOW(ss, 30, 10)", hopping, is_event_time=True),
     "count": Rule(f"{MEAN} COUNTWINDOW(10) {BY_DEVICE}", counted),
     "session": Rule(f"{MEAN} SESSIONWINDOW(ss, 3600, 4) {BY_DEVICE}", sessions, is_event_time=True),
@@ -234,7 +254,7 @@ def run(server: Server, rule: Rule, rows: list[Json], want: list[Json]) -> Cost:
         write_stream(server, "readings", [*rows, rows[-1] | {"deviceId": "end", "ts": END_MS}], ', TIMESTAMP="ts"')
     else:
         write_stream(server, "readings", rows)
-    if rule.topic:
+    if rule.relay:
         server.sql('CREATE STREAM relayed () WITH (TYPE="memory", DATASOURCE="#")')
         server.rule("last", "SELECT * FROM relayed", action)
 
@@ -242,8 +262,8 @@ def run(server: Server, rule: Rule, rows: list[Json], want: list[Json]) -> Cost:
         return int(server.status("last")["sink_file_0_0_records_in_total"])
 
     with measured(server, len(rows)) as cost:
-        if rule.topic:
-            server.rule("first", rule.sql, to_topic("memory", rule.topic))
+        if rule.relay:
+            server.rule("first", rule.sql, to_topic("memory", **rule.relay))
         else:
             server.rule("last", rule.sql, action, isEventTime=rule.is_event_time)
         until(lambda: results() >= len(want), f"{len(want)} rows")
