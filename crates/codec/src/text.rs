@@ -147,7 +147,8 @@ impl Read for Unmarked {
         }
         if self.sample.is_empty() {
             let bytes = self.raw.fill_buf()?;
-            let ascii = &bytes[..Encoding::ascii_valid_up_to(bytes)];
+            // Nearly every file is all ASCII, which the standard library confirms several times as fast.
+            let ascii = if bytes.is_ascii() { bytes } else { &bytes[..Encoding::ascii_valid_up_to(bytes)] };
             let is_all_ascii = ascii.len() == bytes.len();
             let line_start = memchr::memrchr2(b'\n', b'\r', ascii).map_or(0, |end| end + 1);
             if is_all_ascii || line_start > 0 {

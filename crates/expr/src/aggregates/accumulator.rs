@@ -112,6 +112,15 @@ impl Accumulator {
     #[inline]
     pub fn heap_bytes(&self) -> usize {
         match self {
+            Self::Count(_) | Self::Sum(_) | Self::Extreme(_, Value::Float(_) | Value::Whole(_) | Value::Int(_)) => 0,
+            _ => self.held_bytes(),
+        }
+    }
+
+    /// The general case of [`Accumulator::heap_bytes`], apart so that the usual ones cost no call.
+    #[inline(never)]
+    fn held_bytes(&self) -> usize {
+        match self {
             Self::Count(_) | Self::Sum(_) | Self::Spread(_) | Self::Last(None) => 0,
             Self::Extreme(_, value) | Self::Last(Some(value)) => value.heap_bytes(),
             Self::First(first) => first.as_ref().map_or(0, Value::heap_bytes),

@@ -7,6 +7,7 @@
 //! Invariant: a bad value is left out of its own aggregate only, and its row is reported once. A row
 //! whose condition or key fails belongs to no group.
 
+mod first_row;
 mod lanes;
 mod narrow;
 mod pane;

@@ -10,6 +10,7 @@ use brooklet_core::clock::ClockStep;
 use brooklet_core::data::{Batch, Event, Key, StateError, StateReader, StateWriter, Value};
 use brooklet_expr::aggregates::{Accumulator, Aggregate, Moving};
 
+use super::first_row::FirstRow;
 use super::lanes::{Lane, Lanes};
 use super::{Bounds, Fold, Pane, key_bytes};
 
@@ -19,7 +20,7 @@ struct Member {
     /// The pane's place: a time, or a number of rows.
     position: i64,
     key: Key,
-    first: Event,
+    first: FirstRow,
     /// The serial number of the next member of its lane, once there is one.
     next: usize,
 }
@@ -35,11 +36,11 @@ pub struct PaneQueue {
 
 impl Member {
     fn new(position: i64, key: Key, first: Event) -> Self {
-        Self { position, key, first, next: 0 }
+        Self { position, key, first: first.into(), next: 0 }
     }
 
     fn bytes(&self) -> usize {
-        size_of::<Self>() + key_bytes(&self.key) + self.first.row.view().bytes()
+        size_of::<Self>() + key_bytes(&self.key) + self.first.heap_bytes()
     }
 }
 
@@ -141,7 +142,7 @@ impl PaneQueue {
         for member in &self.members {
             into.put(&member.position);
             into.put(&member.key);
-            into.put(&member.first);
+            into.put_event(member.first.view());
         }
         self.lanes.visit_in_order(|lane| lane.totals.iter().for_each(|total| total.snapshot(into)));
     }
