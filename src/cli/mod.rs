@@ -8,6 +8,7 @@ mod credentials;
 mod default_broker;
 mod ekuiper_config;
 mod env_files;
+mod free_memory;
 mod gathering;
 mod init;
 mod logging;

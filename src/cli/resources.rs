@@ -11,7 +11,7 @@ use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 use tokio::runtime::Runtime;
 
 use super::config::Config;
-use super::gathering;
+use super::{free_memory, gathering};
 
 /// The rest is for the program, the allocator's slack, rows on their way, and the copy that saves a rule's state.
 const BUDGET_SHARE: u64 = 3;
@@ -137,8 +137,17 @@ impl DescriptorShares {
 /// is spawned. Rules move aside for the long work that they foresee; for the rest, a thread keeps spawning an empty task.
 pub fn runtime() -> std::io::Result<Runtime> {
     let workers = std::thread::available_parallelism()?.get().max(2);
-    let mut builder = tokio::runtime::Builder::new_multi_thread();
-    let runtime = builder.worker_threads(workers).on_thread_park(gathering::before_parking()).enable_all().build()?;
+    let gather = gathering::before_parking();
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(workers)
+        .on_thread_park(move || {
+            free_memory::release_if_asked();
+            gather();
+        })
+        .thread_keep_alive(free_memory::IDLE_THREAD_TIMEOUT)
+        .on_thread_stop(free_memory::release)
+        .enable_all()
+        .build()?;
     let handle = runtime.handle().clone();
     std::thread::Builder::new().name("nudge".to_owned()).spawn(move || {
         loop {

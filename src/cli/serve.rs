@@ -20,7 +20,7 @@ use super::default_broker::{self, Choice};
 use super::reload::{Access, ReloadSignals};
 use super::rest::Rest;
 use super::security::secure_broker;
-use super::{Failure, logging, resources};
+use super::{Failure, free_memory, logging, resources};
 use crate::rule_files::RuleFolder;
 
 /// How long requests in progress may take once the rules have stopped.
@@ -81,7 +81,7 @@ async fn serve(flags: &Flags, config: Config, log: LogControl) -> Result<(), Fai
     let setup = Setup { store: store.clone(), clock: settings.clock, limits: settings.limits, default_broker, push };
     let connectors = brooklet_connectors::registry(setup)?;
     let engine = Engine::open_with(config.ekuiper_config.presets.clone(), settings, store.clone(), connectors).await?;
-    engine.release_memory_with(|| mimalloc::collect(true));
+    engine.release_memory_with(free_memory::release_everywhere);
     let folder = RuleFolder::new(&engine, &config.rules).with_variables(config.variables.clone());
     // A rule that could write one of these could change what the rule files say.
     for path in flags.env_files.paths() {

@@ -284,7 +284,7 @@ impl Engine {
         self.0.tables.memory()
     }
 
-    /// Has the engine call `release` when it goes quiet, on the threads that have worked.
+    /// Has the engine call `release` after the last checkpoint of a burst, on a thread that may block.
     pub fn release_memory_with(&self, release: fn()) {
         self.0.checkpoints.release_memory_with(release);
     }

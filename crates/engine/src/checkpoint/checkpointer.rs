@@ -185,9 +185,6 @@ impl Checkpointer {
         health.last_commit = self.clock.now();
         self.checkpoints.is_failing.store(false, Ordering::Relaxed);
         sources.committed(offsets);
-        drop(health);
-        // Each thread has a heap of its own, and the rules' threads hold what their batches took.
-        self.checkpoints.release_memory_if_quiet();
         Ok(())
     }
 

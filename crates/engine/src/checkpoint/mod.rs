@@ -56,7 +56,7 @@ pub struct Checkpoints {
     after_commit_hooks: Mutex<Vec<BoxFuture<'static, ()>>>,
     /// What each closed source, by its name, has left to be done once its place is discarded.
     cleanup_hooks: Mutex<BTreeMap<String, BoxFuture<'static, ()>>>,
-    /// Has the program's allocator give back what the calling thread has freed.
+    /// Has the program's allocator give back what has been freed.
     release_memory: OnceLock<fn()>,
 }
 
