@@ -179,7 +179,9 @@ RULES = {
     "template-functions": Rule(
         "SELECT * FROM readings",
         each(lambda row: {"id": row["deviceId"].upper(), "t": round(row["temperature"], 1), "radio": row["radio"]}),
-        sink={"dataTemplate": '{"id":"{{upper .deviceId}}","t":{{printf "%.1f" .temperature}},"radio":{{json .radio}}}'},
+        sink={
+            "dataTemplate": '{"id":"{{upper .deviceId}}","t":{{printf "%.1f" .temperature}},"radio":{{json .radio}}}'
+        },
     ),
     "template-range": Rule(
         "SELECT deviceId, temperature FROM readings",
