@@ -167,8 +167,7 @@ fn the_schema_and_the_engine_know_the_same_options_and_common_properties() {
     let as_option = |name: &str, value: Json| rule(json!({"log": {}}), json!({name: value}));
     // This format reads the most properties.
     let as_property = |name: &str, value: Json| rule(json!({"nop": {"format": "influx", name: value}}), json!({}));
-    let forms: [&dyn Fn(&str, Json) -> Json; 2] = [&as_option, &as_property];
-    for rule_with in forms {
+    for rule_with in [&as_option as &dyn Fn(&str, Json) -> Json, &as_property] {
         let numbered = names.iter().enumerate().map(|(number, name)| {
             let mut rule = rule_with(name, json!(1));
             rule["id"] = json!(format!("r{number}"));

@@ -17,11 +17,10 @@ fn record_name(stream: &str) -> String {
 pub(crate) fn absent_stream_writes(changes: &Relations<Declaration>, catalog: &Catalog) -> Vec<Write> {
     let mut writes = Vec::new();
     for (name, new) in changes {
+        let has_rows = || catalog.table_with_rows(name).is_some_and(|table| table.mutable.is_some());
         match (catalog.declaration(name), new) {
-            (Some(old), None) if old.origin != Origin::Api => {
-                if catalog.table_with_rows(name).is_some_and(|table| table.mutable.is_some()) {
-                    writes.push((Section::Settings, record_name(name), Some(old.sql.as_bytes().to_vec())));
-                }
+            (Some(old), None) if old.origin != Origin::Api && has_rows() => {
+                writes.push((Section::Settings, record_name(name), Some(old.sql.as_bytes().to_vec())));
             }
             (None, Some(new)) if new.relation.mutable.is_some() => {
                 writes.push((Section::Settings, record_name(name), None));
