@@ -9,7 +9,7 @@ use brooklet_connector::Connectivity;
 use brooklet_core::data::{BATCH_ROWS, Batch, Envelope, Row, Text};
 use brooklet_core::topic::TopicFilter;
 use brooklet_engine::bus::{FullPolicy, LIVE_PREFIX, Topics};
-use brooklet_engine::past::HistoryRequest;
+use brooklet_engine::past::{HistoryRequest, QUERY_OPTIONS};
 use brooklet_engine::variables::fill_in_json;
 use brooklet_engine::{
     Controller, Engine, EngineError, LiveRun, Planner, Prepared, Result, RuleDefinition, blocking, prepare_new,
@@ -22,19 +22,8 @@ use serde_json::{Map, Value as Json, json};
 use super::buffer::{BURST_ROWS, TopicSubscriber, Watch, WatchBuffer, WatchEvent, WatchPermit};
 use super::past::{TypedTime, period_of, watch_history};
 
-/// The options of a rule that shape its results. The others are about its life, or write somewhere.
-const OPTIONS: [&str; 10] = [
-    "isEventTime",
-    "lateTolerance",
-    "idleTimeout",
-    "maxFuture",
-    "maxGap",
-    "stateTtl",
-    "joinRowEncoding",
-    "sendNilField",
-    "sendMetaToSink",
-    "sendError",
-];
+/// The one option that a live query has besides [`QUERY_OPTIONS`].
+const SEND_ERROR: &str = "sendError";
 
 pub(super) fn is_private(topic: &str) -> bool {
     topic.starts_with(LIVE_PREFIX)
@@ -121,14 +110,12 @@ pub async fn watch_query(engine: &Engine, permit: WatchPermit, query: LiveQuery)
 }
 
 fn definition(LiveQuery { sql, mut options, .. }: LiveQuery) -> Result<RuleDefinition> {
-    if let Some(name) = options.keys().find(|name| !OPTIONS.iter().any(|it| it.eq_ignore_ascii_case(name))) {
-        return Err(EngineError::invalid(format!(
-            "a live query has no option `{name}`; it has {}",
-            OPTIONS.join(", ")
-        )));
+    let known = [&QUERY_OPTIONS[..], &[SEND_ERROR]].concat();
+    if let Some(name) = options.keys().find(|name| !known.iter().any(|it| it.eq_ignore_ascii_case(name))) {
+        return Err(EngineError::invalid(format!("a live query has no option `{name}`; it has {}", known.join(", "))));
     }
-    if !options.keys().any(|name| name.eq_ignore_ascii_case("sendError")) {
-        options.insert("sendError".to_owned(), true.into());
+    if !options.keys().any(|name| name.eq_ignore_ascii_case(SEND_ERROR)) {
+        options.insert(SEND_ERROR.to_owned(), true.into());
     }
     options.insert("bufferLength".to_owned(), BURST_ROWS.into());
     let id = format!("live-{}", uuid::Uuid::new_v4().simple());

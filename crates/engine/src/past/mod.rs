@@ -17,7 +17,7 @@ pub use answer::{Answer, Update, describe_failure};
 pub use keeper::reads_restricted_results;
 pub use period::{Period, TimeError, parse_time, show_time};
 pub(crate) use query::MAX_QUERIES;
-pub use query::{HistoryQuery, HistoryRequest};
+pub use query::{HistoryQuery, HistoryRequest, QUERY_OPTIONS};
 pub use scan_table::load_scan_table;
 pub use tape::Progress;
 pub use turns::on_a_spare_core;

@@ -25,8 +25,9 @@ use crate::rule::RuleOptions;
 /// Each holds a thread for as long as its reader takes.
 pub(crate) const MAX_QUERIES: usize = 16;
 
-/// The options of a rule that mean something over history.
-const OPTIONS: [&str; 9] = [
+/// The options of a rule that shape its results, and so apply to a query too. The others concern its life, or write
+/// somewhere.
+pub const QUERY_OPTIONS: [&str; 9] = [
     "isEventTime",
     "lateTolerance",
     "idleTimeout",
@@ -97,11 +98,11 @@ impl HistoryRequest {
 
     /// Sets options as a rule has them, such as `isEventTime`.
     pub fn with_options(self, options: Map<String, Json>) -> Result<Self> {
-        match options.keys().find(|name| !OPTIONS.iter().any(|known| known.eq_ignore_ascii_case(name))) {
+        match options.keys().find(|name| !QUERY_OPTIONS.iter().any(|known| known.eq_ignore_ascii_case(name))) {
             None => Ok(Self { options, ..self }),
             Some(name) => Err(EngineError::invalid(format!(
                 "a query over history has no option `{name}`; it has {}",
-                OPTIONS.join(", ")
+                QUERY_OPTIONS.join(", ")
             ))),
         }
     }
