@@ -19,6 +19,7 @@ pub mod lookup;
 pub mod offset;
 pub mod polling;
 mod property;
+pub mod pushed;
 pub mod queue;
 pub mod reconnect;
 mod registry;

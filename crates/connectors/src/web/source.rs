@@ -6,29 +6,23 @@
 use std::sync::Arc;
 
 use brooklet_codec::{Decoder, Decoding};
+use brooklet_connector::input_log::InputLog;
+use brooklet_connector::pushed::OpenPushed;
+use brooklet_connector::{Connectivity, OpenSource, Outlet, Source, SourceError, SourceOffset};
 use brooklet_core::clock::Clock;
 use brooklet_core::data::{BATCH_ROWS, Batch, Envelope};
+use futures_util::FutureExt;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::sync::oneshot;
-use tokio::task::JoinHandle;
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::sync::CancellationToken;
 
 use super::hub::{Arrival, Hub, Inlet, Receipt};
 use super::{Address, Membership, Web};
-use brooklet_connector::input_log::InputLog;
-use brooklet_connector::{BoxFuture, Connectivity, OpenSource, Outlet, Source, SourceError, SourceOffset};
 
 pub struct PushedSource {
     pub web: Arc<Web>,
     pub address: Address,
     pub decoding: Decoding,
-}
-
-struct OpenPushed {
-    membership: Membership,
-    stop: DropGuard,
-    log: Option<Arc<InputLog>>,
-    task: JoinHandle<()>,
 }
 
 struct Ingester {
@@ -64,12 +58,8 @@ impl Source for PushedSource {
     ) -> Box<dyn OpenSource> {
         let closed = CancellationToken::new();
         let (membership, ingester) = self.join(connectivity, closed.clone());
-        Box::new(OpenPushed {
-            membership,
-            stop: closed.drop_guard(),
-            log: None,
-            task: tokio::spawn(ingester.pass_on(outlet)),
-        })
+        let task = tokio::spawn(ingester.pass_on(outlet).map(|()| None));
+        Box::new(OpenPushed::new(closed, task).holding(membership))
     }
 
     fn open_durable(
@@ -81,8 +71,9 @@ impl Source for PushedSource {
     ) -> Box<dyn OpenSource> {
         let input = Arc::new(InputLog::new(outlet, connectivity.clone(), offset));
         let (membership, ingester) = self.join(connectivity, input.closed.clone());
-        let task = tokio::spawn(ingester.log_and_pass_on(self.web.clone(), name.into(), input.clone()));
-        Box::new(OpenPushed { membership, stop: input.closed.clone().drop_guard(), log: Some(input), task })
+        let reading = ingester.log_and_pass_on(self.web.clone(), name.into(), input.clone());
+        let task = tokio::spawn(reading.map(|()| None));
+        Box::new(OpenPushed::durable(input, task).holding(membership))
     }
 }
 
@@ -164,20 +155,4 @@ impl Ingester {
 
 fn acknowledge(senders: Vec<(oneshot::Sender<Receipt>, Receipt)>) {
     senders.into_iter().for_each(|(sender, receipt)| _ = sender.send(receipt));
-}
-
-impl OpenSource for OpenPushed {
-    fn send_retained(&self, late_subscriber: Arc<dyn Outlet>) {
-        late_subscriber.caught_up();
-    }
-
-    fn committed(&self, offset: &SourceOffset) {
-        self.log.iter().for_each(|log| log.committed(offset));
-    }
-
-    fn close(self: Box<Self>) -> BoxFuture<'static, Option<SourceOffset>> {
-        let Self { membership, stop, task, .. } = *self;
-        drop((membership, stop));
-        Box::pin(async { task.await.ok().and(None) })
-    }
 }

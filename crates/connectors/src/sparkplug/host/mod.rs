@@ -11,14 +11,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brooklet_connector::input_log::InputLog;
-use brooklet_connector::{
-    BoxFuture, Connectivity, ConnectorContext, OpenSource, Outlet, Source, SourceError, SourceOffset,
-};
+use brooklet_connector::pushed::OpenPushed;
+use brooklet_connector::{Connectivity, ConnectorContext, OpenSource, Outlet, Source, SourceError, SourceOffset};
 use brooklet_core::clock::Clock;
 use brooklet_core::settings::{Props, SettingError};
 use brooklet_core::topic::TopicFilter;
-use tokio::task::JoinHandle;
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::sync::CancellationToken;
 
 pub(super) use self::births::Births;
 #[cfg(any(test, fuzzing))]
@@ -43,13 +41,6 @@ struct Settings {
     host_id: Option<String>,
     payload_limit: usize,
     clock: Clock,
-}
-
-/// A stream that is reading.
-struct OpenHost {
-    stop: DropGuard,
-    input: Option<Arc<InputLog>>,
-    task: JoinHandle<Option<SourceOffset>>,
 }
 
 pub fn source(
@@ -105,7 +96,7 @@ impl Source for HostSource {
         let stop = CancellationToken::new();
         let stopped = stop.clone();
         let task = tokio::spawn(async move { Some(host.run(&stopped).await.to_offset()) });
-        Box::new(OpenHost { stop: stop.drop_guard(), input: None, task })
+        Box::new(OpenPushed::new(stop, task))
     }
 
     fn open_durable(
@@ -117,7 +108,7 @@ impl Source for HostSource {
     ) -> Box<dyn OpenSource> {
         let input = Arc::new(InputLog::new(outlet, connectivity, offset));
         let task = tokio::spawn(read_durably(self.0.clone(), name.into(), input.clone()));
-        Box::new(OpenHost { stop: input.closed.clone().drop_guard(), input: Some(input), task })
+        Box::new(OpenPushed::durable(input, task))
     }
 }
 
@@ -134,21 +125,4 @@ async fn read_durably(settings: Arc<Settings>, name: Arc<str>, input: Arc<InputL
         Err(error) => input.outlet.end(Err(SourceError::new(error))),
     }
     None
-}
-
-impl OpenSource for OpenHost {
-    /// Sparkplug retains no message of a node.
-    fn send_retained(&self, late_subscriber: Arc<dyn Outlet>) {
-        late_subscriber.caught_up();
-    }
-
-    fn committed(&self, offset: &SourceOffset) {
-        self.input.iter().for_each(|input| input.committed(offset));
-    }
-
-    fn close(self: Box<Self>) -> BoxFuture<'static, Option<SourceOffset>> {
-        let Self { stop, task, .. } = *self;
-        drop(stop);
-        Box::pin(async { task.await.ok().flatten() })
-    }
 }
