@@ -3,8 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+/// The tests of `brooklet-connectors` share this file, so the manifest may be a member's.
 fn in_workspace(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+    let mut folders = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors();
+    folders.find(|folder| folder.join("tests/peers").is_dir()).unwrap().join(path)
 }
 
 /// Runs `tests/peers/SCRIPT` with the packages of `requirements.txt`.

@@ -3,16 +3,15 @@
 #![allow(dead_code, reason = "two crates' tests share this file, and each uses a part")]
 
 use std::io::{BufRead, BufReader, Write};
-use std::path::{Path, PathBuf};
-use std::process::{Child, ChildStdout, Command, Stdio};
+use std::process::{Child, ChildStdout, Stdio};
 
 use serde_json::{Value as Json, json};
+
+use super::peers;
 
 /// The login that a secured cluster takes. SCRAM must escape the name.
 pub const USER: &str = "gate,way=";
 pub const PASSWORD: &str = "s3cret p@ss";
-
-const SCRIPT: &str = "tests/peers/kafka_cluster.py";
 
 /// The running script, which is killed when this is dropped.
 pub struct Cluster {
@@ -22,11 +21,8 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn start(broker_count: usize) -> Self {
-        let root = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().find(|it| it.join(SCRIPT).exists()).unwrap();
-        let python =
-            std::env::var_os("BROOKLET_PEER_PYTHON").map_or(root.join("target/peers/bin/python"), PathBuf::from);
-        let mut command = Command::new(python);
-        command.arg(root.join(SCRIPT)).arg(broker_count.to_string()).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut command = peers::python("kafka_cluster.py");
+        command.arg(broker_count.to_string()).stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut process = command.spawn().expect("the peers are installed");
         Self { answers: BufReader::new(process.stdout.take().unwrap()), process }
     }

@@ -9,9 +9,11 @@ use serde_json::{Value as Json, json};
 
 use self::cluster::{Cluster, PASSWORD, USER};
 use crate::client::Client;
+use crate::peers;
 use crate::server::{Server, wait_until};
 
 const PRODUCE: u16 = 0;
+const METADATA: u16 = 3;
 const MESSAGE_TOO_LARGE: i16 = 10;
 
 fn create_stream(server: &Server, name: &str, topic: &str, props: &Json) {
@@ -111,6 +113,35 @@ fn a_new_stream_keeps_its_start_through_a_crash_and_reports_what_retention_took(
     server.start();
     assert_eq!(records_in(&mut cluster, "out", 1, 1)[0]["value"], r#"{"n":5}"#);
     server.wait_for_metric("r", "lostMessages", 2);
+}
+
+#[test]
+#[ignore = "needs confluent-kafka"]
+fn a_topic_that_was_created_again_is_read_from_its_start() {
+    let mut cluster = Cluster::start(1);
+    // Before version 10 the answer has no topic id, so the first offset is saved without one.
+    cluster.ask(json!(["mock", "set_apiversion", METADATA, 0, 8]));
+    cluster.create_topic("in", 1);
+    produce(&mut cluster, "in", 0..3, "none");
+    let server = Server::started(None);
+    let client = Client::subscribed(server.mqtt_port, "out");
+    create_stream(&server, "s", "in", &json!({"brokers": cluster.brokers(), "startAt": "all"}));
+    server.rule("r", "SELECT n FROM s", &to_mqtt("out"));
+    expect_numbers(&client, 0..3);
+
+    server.ok("POST /rules/r/stop", &Json::Null);
+    cluster.ask(json!(["mock", "set_apiversion", METADATA, 0, 12]));
+    produce(&mut cluster, "in", 3..5, "none");
+    server.ok("POST /rules/r/start", &Json::Null);
+    expect_numbers(&client, 3..5);
+
+    server.ok("POST /rules/r/stop", &Json::Null);
+    cluster.ask(json!(["mock", "topic_delete", "in"]));
+    cluster.create_topic("in", 1);
+    produce(&mut cluster, "in", 100..110, "none");
+    server.ok("POST /rules/r/start", &Json::Null);
+    expect_numbers(&client, 100..110);
+    wait_for_words(&server, "r", "deleted and created again");
 }
 
 #[test]

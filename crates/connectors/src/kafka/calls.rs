@@ -1,6 +1,4 @@
 //! The requests that are used, each with its versions and its answer.
-//!
-//! Invariant: no version here is a flexible one, so all have the same headers.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -62,7 +60,7 @@ calls! {
     ApiVersions: ApiVersionsRequest => ApiVersionsResponse, 0..=0;
     SaslHandshake: SaslHandshakeRequest => SaslHandshakeResponse, 1..=1;
     SaslAuthenticate: SaslAuthenticateRequest => SaslAuthenticateResponse, 0..=1;
-    Metadata: MetadataRequest => MetadataResponse, 4..=8;
+    Metadata: MetadataRequest => MetadataResponse, 4..=12;
     Produce: ProduceRequest => ProduceResponse, 3..=8, waits timeout_ms;
     ListOffsets: ListOffsetsRequest => ListOffsetsResponse, 1..=3;
     FindCoordinator: FindCoordinatorRequest => FindCoordinatorResponse, 0..=2;

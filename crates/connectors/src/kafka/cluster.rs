@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
 use kafka_protocol::messages::{MetadataRequest, MetadataResponse};
 
 use super::brokers::{Address, Brokers};
@@ -31,10 +32,20 @@ pub type Leaders = BTreeMap<i32, Option<Address>>;
 pub struct Description(MetadataResponse);
 
 impl Description {
+    fn topic(&self, topic: &str) -> Option<&MetadataResponseTopic> {
+        self.0.topics.iter().find(|it| it.name.as_ref().is_some_and(|name| name.as_str() == topic))
+    }
+
+    /// The id that tells a topic from an earlier one of its name. Kafka gives none before version 2.8.
+    pub fn topic_id(&self, topic: &str) -> Option<String> {
+        let id = self.topic(topic)?.topic_id;
+        (!id.is_nil()).then(|| id.to_string())
+    }
+
     /// The result is never empty.
     pub fn leaders(&self, topic: &str) -> Result<Leaders, KafkaError> {
-        let found = self.0.topics.iter().find(|it| it.name.as_ref().is_some_and(|name| name.as_str() == topic));
-        let found = found.ok_or_else(|| KafkaError::of_topic(topic, ResponseError::UnknownTopicOrPartition))?;
+        let found =
+            self.topic(topic).ok_or_else(|| KafkaError::of_topic(topic, ResponseError::UnknownTopicOrPartition))?;
         let unborn = found.partitions.is_empty().then_some(ResponseError::LeaderNotAvailable);
         if let Some(error) = ResponseError::try_from_code(found.error_code).or(unborn) {
             return Err(KafkaError::of_topic(topic, error));

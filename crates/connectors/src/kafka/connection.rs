@@ -8,10 +8,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brooklet_connector::dial;
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use kafka_protocol::messages::api_versions_response::ApiVersion;
-use kafka_protocol::messages::{ApiVersionsRequest, RequestHeader, SaslAuthenticateRequest, SaslHandshakeRequest};
-use kafka_protocol::protocol::{Encodable, StrBytes};
+use kafka_protocol::messages::{
+    ApiVersionsRequest, RequestHeader, ResponseHeader, SaslAuthenticateRequest, SaslHandshakeRequest,
+};
+use kafka_protocol::protocol::{Decodable, Encodable, StrBytes};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, timeout};
 
@@ -27,7 +29,6 @@ const SLOWEST_LINK: usize = 4 << 10;
 /// Brokers close a connection after ten idle minutes, and some hosted ones after four.
 const MAX_IDLE: Duration = Duration::from_secs(180);
 const READ_BYTES: usize = 64 << 10;
-const HEADER_VERSION: i16 = 1;
 
 trait Socket: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
 
@@ -147,7 +148,9 @@ impl Connection {
         let sent = self.send(request).await?;
         let first_byte_timeout = TIMEOUT + request.wait() + time_to_send(sent.bytes);
         let mut frame = self.receive(first_byte_timeout, request.max_answer_bytes()).await?;
-        if frame.try_get_i32().ok() != Some(self.correlation_id) {
+        let header_version = R::KEY.response_header_version(sent.version);
+        let header = ResponseHeader::decode(&mut frame, header_version).map_err(BrokerError::malformed)?;
+        if header.correlation_id != self.correlation_id {
             return Err(BrokerError::malformed("it belongs to another request"));
         }
         R::read(frame, sent.version)
@@ -163,7 +166,8 @@ impl Connection {
             .with_correlation_id(self.correlation_id)
             .with_client_id(Some("brooklet".into()));
         let mut frame = vec![0u8; size_of::<u32>()];
-        let written = header.encode(&mut frame, HEADER_VERSION).and_then(|()| request.encode(&mut frame, version));
+        let header_version = R::KEY.request_header_version(version);
+        let written = header.encode(&mut frame, header_version).and_then(|()| request.encode(&mut frame, version));
         written.map_err(|error| BrokerError::Unwritable(error.to_string()))?;
         let length = (frame.len() - size_of::<u32>()) as u32;
         frame[..size_of::<u32>()].copy_from_slice(&length.to_be_bytes());

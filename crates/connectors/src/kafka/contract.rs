@@ -2,6 +2,9 @@
 
 #[path = "../../../../tests/integration/kafka/cluster.rs"]
 mod cluster;
+#[allow(dead_code, reason = "the integration tests use the rest")]
+#[path = "../../../../tests/integration/peers.rs"]
+mod peers;
 
 use brooklet_connector::contract::{BadMessage, End, Relay, SECRET};
 use serde_json::json;

@@ -108,7 +108,11 @@ impl Fetcher {
 
     pub async fn describe(&mut self) -> Result<Leaders, KafkaError> {
         let topic = self.config.topic.as_str();
-        let leaders = self.cluster.describe(&[topic], MissingTopics::Leave).await?.leaders(topic);
+        let description = self.cluster.describe(&[topic], MissingTopics::Leave).await?;
+        let leaders = description.leaders(topic);
+        if let Some(topic_id) = description.topic_id(topic) {
+            self.follow_topic(topic_id);
+        }
         if let Err(KafkaError::Refused { error: ResponseError::UnknownTopicOrPartition, .. }) = leaders
             && !self.position.has_started
         {
@@ -119,12 +123,25 @@ impl Fetcher {
         leaders
     }
 
-    /// Reads until `stop`, or until the topic no longer has `partition_count` partitions.
+    /// Records the topic's id. If the offsets count in an earlier topic of its name, all of this one is unread.
+    fn follow_topic(&mut self, topic_id: String) {
+        if self.position.is_of_another_topic(Some(&topic_id)) {
+            let topic = &self.config.topic;
+            let notice = format!("the topic `{topic}` was deleted and created again, so it is read from its start");
+            self.rows.push_fault(RowError::new(notice));
+            self.position.offsets.clear();
+            self.position.has_started = true;
+        }
+        self.position.topic_id = Some(topic_id);
+    }
+
+    /// Reads until `stop`, or until the topic has another id or no longer has `partition_count` partitions.
     pub async fn run(&mut self, partition_count: usize, stop: &CancellationToken) -> Result<(), KafkaError> {
+        let topic_id = self.position.topic_id.clone();
         loop {
             let mut round = Round { end: Instant::now() + ROUND, has_failure: false };
             let Some(leaders) = stop.run_until_cancelled(self.describe()).await.transpose()? else { return Ok(()) };
-            if leaders.len() != partition_count {
+            if leaders.len() != partition_count || self.position.topic_id != topic_id {
                 return Ok(());
             }
             let before = self.position.offset();
@@ -273,9 +290,14 @@ impl Fetcher {
     async fn restart(&mut self, broker: &mut Broker, partition: i32) -> Result<(), KafkaError> {
         let topic = &self.config.topic;
         let reached = self.offset_of(partition);
+        let out_of_range = || KafkaError::of_partition(topic, partition, ResponseError::OffsetOutOfRange);
+        let description = self.cluster.describe(&[topic.as_str()], MissingTopics::Leave).await?;
+        if self.position.is_of_another_topic(description.topic_id(topic).as_deref()) {
+            // The next round starts every partition anew, and would repeat what was read from this one meanwhile.
+            return Err(out_of_range());
+        }
         let oldest = list_offsets(broker, topic, &[partition], Start::Oldest).await?.remove(&partition);
-        let unexplained = || KafkaError::of_partition(topic, partition, ResponseError::OffsetOutOfRange);
-        let oldest = oldest.filter(|&oldest| oldest != reached).ok_or_else(unexplained)?;
+        let oldest = oldest.filter(|&oldest| oldest != reached).ok_or_else(out_of_range)?;
         let notice = if oldest > reached {
             let count = oldest.abs_diff(reached);
             let notice = format!(

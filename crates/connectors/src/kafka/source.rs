@@ -2,6 +2,7 @@
 //!
 //! Invariant: a partition is read from the checkpoint's offset or the group's, whichever is later. So a crash between
 //! the checkpoint and the commit repeats nothing, and nor does a partition that another member has read meanwhile.
+//! Offsets count in one topic id: those of a deleted topic are neither read from nor committed.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -93,6 +94,8 @@ pub fn source(context: &mut SourceContext<'_>, props: &mut Props) -> Result<Box<
 #[derive(Default, Serialize, Deserialize)]
 pub struct Position {
     topic: String,
+    /// The id of the topic that `offsets` count in. It is `None` until a broker has given one.
+    pub topic_id: Option<String>,
     group: Option<String>,
     /// Set once the reader has seen the topic, or that it is missing. All in a partition that comes later is new.
     pub has_started: bool,
@@ -106,6 +109,17 @@ impl Position {
 
     fn of(offset: &[u8]) -> Self {
         serde_json::from_slice(offset).unwrap_or_default()
+    }
+
+    /// The offsets of a checkpoint that a group may be told: none, if they count in an earlier topic of this name.
+    pub fn committable(checkpoint: &[u8], topic_id: Option<&str>) -> Offsets {
+        let position = Self::of(checkpoint);
+        if position.topic_id.as_deref() == topic_id { position.offsets } else { Offsets::new() }
+    }
+
+    /// Whether a broker's `topic_id` shows that the topic was deleted and created again.
+    pub fn is_of_another_topic(&self, topic_id: Option<&str>) -> bool {
+        self.topic_id.as_deref().zip(topic_id).is_some_and(|(saved, current)| saved != current)
     }
 }
 
@@ -209,6 +223,7 @@ impl Link for Consumer {
 
     async fn serve(&mut self, partition_count: usize, stop: &CancellationToken) -> Result<(), Interruption> {
         let generation = stop.child_token();
+        let topic_id = self.fetcher.position.topic_id.clone();
         let fetching = async {
             let _ends_generation = generation.clone().drop_guard();
             self.fetcher.run(partition_count, &generation).await
@@ -216,12 +231,14 @@ impl Link for Consumer {
         let belonging = async {
             let Some(member) = &mut self.member else { return None };
             let _ends_generation = generation.clone().drop_guard();
-            generation.run_until_cancelled(stay_in_group(member, &mut self.commits)).await
+            generation.run_until_cancelled(stay_in_group(member, &mut self.commits, topic_id.as_deref())).await
         };
         let (fetched, expulsion) = tokio::join!(fetching, belonging);
         match fetched.err().or(expulsion) {
             _ if stop.is_cancelled() => Ok(()),
             Some(error) if !is_rebalance(&error) => Err(error.into()),
+            // Nothing has been read from the new topic, so there is nothing to hand over.
+            _ if self.fetcher.position.is_of_another_topic(topic_id.as_deref()) => Err(Interruption::Outdated),
             _ => {
                 stop.run_until_cancelled(self.hand_over()).await;
                 Err(Interruption::Outdated)
@@ -245,16 +262,16 @@ impl Consumer {
         self.outlet.ask_for_checkpoint();
         let checkpointed = self.commits.wait_for(|offset| Position::of(offset).offsets == *reached);
         drop(timeout(HANDOVER_TIMEOUT, checkpointed).await);
-        let offsets = Position::of(&self.commits.borrow()).offsets;
+        let offsets = Position::committable(&self.commits.borrow(), self.fetcher.position.topic_id.as_deref());
         _ = timeout(HANDOVER_TIMEOUT, member.commit(offsets)).await;
     }
 }
 
 /// Sends heartbeats, also while the rules are busy, and commits what each checkpoint holds. Returns why that ended.
-async fn stay_in_group(member: &mut Member, commits: &mut Commits) -> KafkaError {
+async fn stay_in_group(member: &mut Member, commits: &mut Commits, topic_id: Option<&str>) -> KafkaError {
     let mut next_heartbeat = Instant::now() + HEARTBEAT_INTERVAL;
     loop {
-        let offsets = Position::of(&commits.borrow_and_update()).offsets;
+        let offsets = Position::committable(&commits.borrow_and_update(), topic_id);
         if let Err(error) = member.commit(offsets).await {
             return error;
         }

@@ -15,6 +15,7 @@ use super::brokers::Brokers;
 use super::cluster::{Cluster, MissingTopics};
 use super::fuzz;
 use super::records::{BatchError, MAX_BATCH_BYTES, RawBatch, Records, new_record, write_batch};
+use super::source::Position;
 
 const COMPRESSIONS: [Compression; 5] =
     [Compression::None, Compression::Gzip, Compression::Snappy, Compression::Lz4, Compression::Zstd];
@@ -47,6 +48,16 @@ fn brokers_are_read_as_people_write_them() {
         assert!(refusal.contains("`brokers`") && !refusal.contains("s3cret"), "{refusal}");
     }
     assert!(brokers(json!({"saslAuthType": "scram", "saslUserName": "a"})).is_err());
+}
+
+#[test]
+fn a_group_is_not_told_the_offsets_of_a_deleted_topic() {
+    let checkpoint = br#"{"topic": "in", "topic_id": "old", "group": "g", "has_started": true, "offsets": {"0": 7}}"#;
+    assert_eq!(Position::committable(checkpoint, Some("old"))[&0], 7);
+    assert!(Position::committable(checkpoint, Some("new")).is_empty());
+
+    let without_id = br#"{"topic": "in", "group": "g", "has_started": true, "offsets": {"0": 7}}"#;
+    assert_eq!(Position::committable(without_id, None)[&0], 7);
 }
 
 #[test]
