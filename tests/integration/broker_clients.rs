@@ -1,22 +1,14 @@
 //! Other people's clients over WebSocket, and how rules and `brooklet clients` see them come and go.
 
-use std::process::{Child, Command};
+use std::process::Command;
 
 use serde_json::{Value as Json, json};
 
 use crate::client::Client;
 use crate::peers;
+use crate::process::Peer;
 use crate::security::start_mqtt_tls;
 use crate::server::{Server, outcome, wait_until};
-
-struct Running(Child);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        _ = self.0.kill();
-        _ = self.0.wait();
-    }
-}
 
 fn has_subscribed(server: &Server, id: &str) -> bool {
     let clients = server.ok("GET /clients", &Json::Null);
@@ -36,7 +28,7 @@ fn paho_goes_away_and_returns_over_a_secure_websocket() {
     for round in 0..2 {
         let mut command = peers::python("paho_websocket.py");
         command.args([&port.to_string(), "ca.pem", "pump.pem", "pump.key"]).current_dir(server.path(""));
-        let paho = Running(command.spawn().unwrap());
+        let paho = Peer::start(&mut command);
         wait_until("Paho has subscribed", || has_subscribed(&server, "paho"));
         let sent = vec![json!({"round": round}), json!({"filler": "x".repeat(200_000)})];
         other.publish("down", sent.clone(), false);

@@ -31,6 +31,7 @@ mod peers;
 mod pipeline;
 #[cfg(all(feature = "modbus", feature = "sparkplug"))]
 mod plant;
+mod process;
 mod publisher;
 mod push;
 mod queues;

@@ -49,7 +49,7 @@ fn the_example_loses_nothing_when_its_uplink_is_cut() {
     let mut shown = panel.payloads(1);
     let mut heard = vec![host.next_of("DDATA")];
 
-    let stop = format!("kill -STOP {}", uplink.process.id());
+    let stop = format!("kill -STOP {}", uplink.id());
     assert!(Command::new("sh").args(["-c", &stop]).status().unwrap().success());
     shown.extend(panel.payloads(3));
     drop(uplink);
