@@ -115,3 +115,13 @@ fn the_manual_agrees_with_the_descriptors() {
     }
     assert!(differences.is_empty(), "{differences:#?}");
 }
+
+#[test]
+fn the_function_reference_lists_every_metadata_key() {
+    let page = fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/functions.md")).unwrap();
+    let entry = page.lines().find(|line| line.starts_with("| `meta(key)`")).unwrap();
+    for descriptor in descriptors() {
+        let keys = Vec::from_iter(descriptor.metadata_keys.iter().map(|key| format!("`{key}`"))).join(", ");
+        assert!(entry.contains(&keys), "add {keys} to the declaration of `meta`");
+    }
+}

@@ -26,8 +26,12 @@ pub(super) const FUNCTIONS: &[Function] = &[
     Function::planned("meta", &[Param::any("key")], Role::Meta)
         .aliases(&["mqtt"])
         .doc(
-            "The event's metadata, by an unquoted key: `topic`, `qos`, `messageId`, `properties`, `file`, `channel`, \
-             `subject`, or a stored row's `offset`, `timestamp` or `queue`. `*` gives all of it.",
+            "The event's metadata, by an unquoted key. `*` gives all of it. The keys depend on the source. \
+             MQTT: `topic`, `qos`, `messageId`, `properties`, `retain`. File: `file`. Redis: `channel`. \
+             NATS: `subject`, `topic`, `offset`, `timestamp`. Queue: `queue`, `offset`, `timestamp`. \
+             Kafka: `topic`, `partition`, `offset`, `timestamp`, `key`, `headers`. Modbus: `server`, `unit`. \
+             Sparkplug: `group`, `node`, `device`, `type`, `seq`, `historical`, `timestamp`, `topic`. \
+             EdgeX: `id`, `deviceName`, `profileName`, `sourceName`, `origin`, `tags`, `correlationid`.",
         )
         .example("meta(topic)", r#""demo""#),
     Function::scalar("tstamp", &[], |call| Ok(call.cx.now.into()))
