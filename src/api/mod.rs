@@ -42,7 +42,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use axum::Router;
-use axum::http::{Method, StatusCode, Uri};
+use axum::extract::State;
+use axum::http::{HeaderValue, Method, StatusCode, Uri};
+use axum::response::Response;
 pub use backup::TICKET_HEADER;
 use brooklet_broker::Broker;
 use brooklet_engine::{Engine, unsupported};
@@ -54,6 +56,9 @@ pub use transfer::{ROWS_HEADER, WARNINGS_HEADER};
 
 use crate::rule_files::{Applied, RuleFolder};
 use crate::watch::{Trials, Watchers};
+
+/// The header that names the server's time zone, in which the commands show times.
+pub const ZONE_HEADER: &str = "brooklet-timezone";
 
 #[derive(Clone)]
 pub struct Api {
@@ -116,6 +121,7 @@ pub fn router(engine: Engine, folder: Option<RuleFolder>, broker: Option<Broker>
         .method_not_allowed_fallback(|method: Method, uri: Uri| async move {
             ApiError::bad(format!("{} does not take {method}", uri.path())).with_status(StatusCode::METHOD_NOT_ALLOWED)
         })
+        .layer(axum::middleware::map_response_with_state(engine.clone(), name_zone))
         .layer(axum::middleware::from_fn(faults::answer))
         .layer(axum::middleware::from_fn_with_state(access::Gate::new(guard.credentials.clone(), table), access::admit))
         .layer(axum::middleware::from_fn_with_state(guard, guard::admit))
@@ -130,6 +136,14 @@ pub fn router(engine: Engine, folder: Option<RuleFolder>, broker: Option<Broker>
             started: Instant::now(),
         });
     interface.clone().layer(axum::Extension(socket::Interface(interface)))
+}
+
+async fn name_zone(State(engine): State<Engine>, mut response: Response) -> Response {
+    let zone = engine.planner().zone();
+    if let Some(name) = zone.iana_name().and_then(|name| HeaderValue::from_str(name).ok()) {
+        response.headers_mut().insert(ZONE_HEADER, name);
+    }
+    response
 }
 
 /// What stands in front of the push listener's paths.

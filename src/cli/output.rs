@@ -8,6 +8,7 @@ use std::fmt::{self, Display, Write as _};
 use std::io::{self, Write};
 
 use brooklet_core::secrets::hide_secrets;
+use jiff::tz::TimeZone;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 use unicode_width::UnicodeWidthStr;
@@ -146,15 +147,14 @@ pub fn cell(json: impl Display) -> String {
     serde_json::from_str::<Option<String>>(&json).map_or(json, Option::unwrap_or_default)
 }
 
-/// Shows an instant in this machine's time zone. Zero stands for never.
-pub fn time(millis: i64) -> String {
-    time_in(None, millis)
+/// The time zone that a server has named, or this machine's if the name is missing or unknown here.
+pub fn zone(name: Option<&str>) -> TimeZone {
+    name.and_then(|name| TimeZone::get(name).ok()).unwrap_or_else(TimeZone::system)
 }
 
-/// As [`time`], in the zone of this name if there is one.
-pub fn time_in(zone: Option<&str>, millis: i64) -> String {
-    let zone = zone.and_then(|name| jiff::tz::TimeZone::get(name).ok()).unwrap_or_else(jiff::tz::TimeZone::system);
-    let instant = brooklet_core::data::DateTime::from_millis(millis, &zone).filter(|_| millis != 0);
+/// Shows an instant in a time zone. Zero stands for never.
+pub fn time(zone: &TimeZone, millis: i64) -> String {
+    let instant = brooklet_core::data::DateTime::from_millis(millis, zone).filter(|_| millis != 0);
     instant.map(|instant| instant.to_string()).unwrap_or_default()
 }
 

@@ -43,6 +43,26 @@ fn history_is_listed_backed_up_and_deleted() {
 }
 
 #[test]
+fn commands_show_times_in_the_server_s_zone() {
+    let mut server = Server::new(None);
+    server.start_with(&[("BROOKLET_TIMEZONE", "Asia/Kolkata")]);
+    server.sql("CREATE STREAM s () WITH (DATASOURCE='in')");
+    server.rule("r", "SELECT n * 2 AS twice FROM s", &json!({"nop": {}}));
+    let client = Client::connect(server.mqtt_port);
+    client.publish("in", [json!({"n": "no number"})], false);
+    wait_until("the row is recorded", || streams(&server)[0]["rows"] == 1);
+    wait_until("the row has failed", || server.ok("GET /rules/r/errors", &Json::Null)["total"] == 1);
+
+    for line in ["history", "clients", "topics", "errors r", "rules status r"] {
+        let line = format!("{line} --url 127.0.0.1:{}", server.http_port);
+        let mut command = server.command(&Vec::from_iter(line.split(' ')));
+        command.env("TZ", "UTC");
+        let shown = outcome(command, "").unwrap();
+        assert!(shown.contains("+05:30"), "{line}: {shown}");
+    }
+}
+
+#[test]
 fn with_history_disabled_only_a_stream_that_asks_has_one() {
     let mut server = Server::new(None);
     server.write("etc/brooklet.toml", "[history]\nretention = '36h'");

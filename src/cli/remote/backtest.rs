@@ -73,7 +73,8 @@ pub fn print(report: &BacktestReport) -> Result<(), Failure> {
         output::line("There is no rule to compare.")?;
         return print_notes(&report.notes);
     }
-    let time = |millis| output::time_in(report.timezone.as_deref(), millis);
+    let zone = output::zone(report.timezone.as_deref());
+    let time = |millis| output::time(&zone, millis);
     let readings = counted(report.readings, "reading");
     output::line(format!("{readings}, from {} to {}\n", time(report.since), time(report.until)))?;
     let mut rows = Vec::new();

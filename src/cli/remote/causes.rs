@@ -5,6 +5,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use brooklet_core::data::counted;
+use jiff::tz::TimeZone;
 
 use super::backtest::{HISTORY_TIMEOUT, print_notes};
 use super::client::{Remote, Reply, escaped};
@@ -59,8 +60,8 @@ pub fn why(rule: &str, choice: &Choice, remote: &Remote) -> Result<(), Failure> 
 
 fn print(causes: &Causes) -> Result<(), Failure> {
     let Causes { rule, result, inputs, omitted, .. } = causes;
-    let zone = causes.timezone.as_deref();
-    output::line(format!("At {}, {rule} sent\n  {}", output::time_in(zone, result.time), result.row))?;
+    let zone = &output::zone(causes.timezone.as_deref());
+    output::line(format!("At {}, {rule} sent\n  {}", output::time(zone, result.time), result.row))?;
     let key = causes.key.as_object().into_iter().flatten().map(|(name, value)| format!("{name} = {value}"));
     let key = Vec::from_iter(key).join(" and ");
     let of_key = if key.is_empty() { key } else { format!(" with {}", harmless(&key)) };
@@ -87,9 +88,9 @@ fn print(causes: &Causes) -> Result<(), Failure> {
     print(upstream)
 }
 
-fn print_input(input: &Input, zone: Option<&str>) -> Result<(), Failure> {
+fn print_input(input: &Input, zone: &TimeZone) -> Result<(), Failure> {
     let place = input.topic.as_deref().unwrap_or(&input.stream);
-    output::line(format!("  {}  {}  {}", output::time_in(zone, input.time), harmless(place), input.row))
+    output::line(format!("  {}  {}  {}", output::time(zone, input.time), harmless(place), input.row))
 }
 
 pub fn record(Record { rule, choice, output: file, remote }: &Record) -> Result<(), Failure> {

@@ -5,11 +5,13 @@ use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use brooklet_core::data::counted;
+use jiff::tz::TimeZone;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
 use super::client::{Remote, escaped};
+use super::server_zone;
 use super::transfer::{Access, save};
 use crate::cli::Failure;
 use crate::cli::output::{self, harmless};
@@ -67,8 +69,6 @@ struct Selection {
 struct Report {
     total: u64,
     recent: Vec<Entry>,
-    /// A server of the last release has none.
-    #[serde(default)]
     set_aside: SetAside,
 }
 
@@ -146,11 +146,16 @@ pub fn errors(Errors { rule, selection, after, export: file, drop, remote }: &Er
         let Some(Dropped { messages, rows }) = call(remote, "DELETE", &path)? else { return Ok(()) };
         return output::line(format!("Deleted {} and {}.", counted(messages, "message"), counted(rows, "row")));
     }
-    let Some(mut report): Option<Report> = call(remote, "GET", &path)? else { return Ok(()) };
-    if !path.contains('?') {
-        print_recent(rule, &mut report)?;
+    let reply = remote.client()?.get(&path)?;
+    if remote.json {
+        return output::line(reply.text()?);
     }
-    print_set_aside(rule, &report.set_aside)
+    let zone = server_zone(&reply);
+    let mut report: Report = reply.json()?;
+    if !path.contains('?') {
+        print_recent(rule, &mut report, &zone)?;
+    }
+    print_set_aside(rule, &report.set_aside, &zone)
 }
 
 fn list_rules(remote: &Remote) -> Result<(), Failure> {
@@ -166,21 +171,21 @@ fn list_rules(remote: &Remote) -> Result<(), Failure> {
     output::table(&header, &Vec::from_iter(rules.into_iter().map(cells)))
 }
 
-fn print_entry(Entry { id, time, stage, reason, row }: &Entry) -> Result<(), Failure> {
+fn print_entry(Entry { id, time, stage, reason, row }: &Entry, zone: &TimeZone) -> Result<(), Failure> {
     let id = id.map(|id| format!("  (id {id})")).unwrap_or_default();
-    output::line(format!("{}  {}: {}{id}", output::time(*time), harmless(stage), harmless(reason)))?;
+    output::line(format!("{}  {}: {}{id}", output::time(zone, *time), harmless(stage), harmless(reason)))?;
     row.iter().try_for_each(|row| output::line(format!("    {row}")))
 }
 
 /// Prints the latest errors, but for those that are listed as set aside.
-fn print_recent(rule: &str, Report { total, recent, set_aside }: &mut Report) -> Result<(), Failure> {
+fn print_recent(rule: &str, Report { total, recent, set_aside }: &mut Report, zone: &TimeZone) -> Result<(), Failure> {
     let shown = recent.len() as u64;
     let is_listed = |error: &Entry| {
         let is_same = |entry: &Entry| entry.reason == error.reason && entry.time.abs_diff(error.time) <= SAME_MOMENT;
         set_aside.entries.iter().any(is_same)
     };
     recent.retain(|error| !is_listed(error));
-    recent.iter().try_for_each(print_entry)?;
+    recent.iter().try_for_each(|entry| print_entry(entry, zone))?;
     match shown {
         0 if set_aside.entries.is_empty() => output::line(format!("No row of {rule} has failed.")),
         _ if recent.is_empty() => Ok(()),
@@ -189,9 +194,9 @@ fn print_recent(rule: &str, Report { total, recent, set_aside }: &mut Report) ->
     }
 }
 
-fn print_set_aside(rule: &str, set_aside: &SetAside) -> Result<(), Failure> {
+fn print_set_aside(rule: &str, set_aside: &SetAside, zone: &TimeZone) -> Result<(), Failure> {
     let SetAside { refused, failed, late, orphaned, not_kept, full, entries, more, backlogs } = set_aside;
-    entries.iter().try_for_each(print_entry)?;
+    entries.iter().try_for_each(|entry| print_entry(entry, zone))?;
     for Backlog { name, destination, messages } in backlogs {
         let messages = counted(*messages, "message");
         output::line(format!(

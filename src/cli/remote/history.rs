@@ -2,9 +2,11 @@
 
 use brooklet_core::data::counted;
 use indicatif::HumanBytes;
+use jiff::tz::TimeZone;
 use serde::Deserialize;
 
 use super::client::{Remote, escaped};
+use super::server_zone;
 use crate::cli::Failure;
 use crate::cli::output;
 
@@ -63,7 +65,8 @@ pub fn run(Arguments { delete, target, remote }: &Arguments) -> Result<(), Failu
         return output::line(if remote.json { serde_json::json!({"message": answer}).to_string() } else { answer });
     }
     let reply = client.get("/history")?;
-    if remote.json { output::line(reply.text()?) } else { print(&reply.json()?) }
+    let zone = server_zone(&reply);
+    if remote.json { output::line(reply.text()?) } else { print(&reply.json()?, &zone) }
 }
 
 impl Target {
@@ -76,9 +79,9 @@ impl Target {
     }
 }
 
-fn print(overview: &Overview) -> Result<(), Failure> {
-    let streams = overview.streams.iter().map(|extent| extent.row("stream"));
-    let rows = Vec::from_iter(streams.chain(overview.rules.iter().map(|extent| extent.row("results"))));
+fn print(overview: &Overview, zone: &TimeZone) -> Result<(), Failure> {
+    let streams = overview.streams.iter().map(|extent| extent.row("stream", zone));
+    let rows = Vec::from_iter(streams.chain(overview.rules.iter().map(|extent| extent.row("results", zone))));
     if rows.is_empty() {
         output::line("There is no history. It begins when a rule reads a stream.")?;
     } else {
@@ -96,14 +99,15 @@ fn print(overview: &Overview) -> Result<(), Failure> {
 }
 
 impl Extent {
-    fn row(&self, kind: &str) -> Vec<String> {
+    fn row(&self, kind: &str, zone: &TimeZone) -> Vec<String> {
+        let time = |millis| output::time(zone, millis);
         vec![
             self.name.clone(),
             kind.to_owned(),
             self.rows.to_string(),
             HumanBytes(self.bytes).to_string(),
-            self.first.map(output::time).unwrap_or_default(),
-            self.last.map(output::time).unwrap_or_default(),
+            self.first.map(time).unwrap_or_default(),
+            self.last.map(time).unwrap_or_default(),
             self.retention.clone(),
             self.gaps.len().to_string(),
             if self.recording { "yes" } else { "no" }.to_owned(),

@@ -22,9 +22,11 @@ mod transport;
 mod why;
 
 pub use backup::backup;
+use jiff::tz::TimeZone;
 pub use kuiper::arguments;
 
-use super::{Failure, config, credentials};
+use super::{Failure, config, credentials, output};
+use crate::api::ZONE_HEADER;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -106,4 +108,9 @@ fn a_build_without_these_commands_knows_their_names() {
     let listed = include_str!("absent.rs").split('"').nth(1).unwrap();
     let names = all.get_subcommands().map(clap::Command::get_name).filter(|name| !name.contains('-'));
     assert_eq!(Vec::from_iter(names), Vec::from_iter(listed.split_whitespace()));
+}
+
+/// The time zone of the server that sent `reply`. Every command shows times in it.
+fn server_zone(reply: &client::Reply) -> TimeZone {
+    output::zone(reply.header(ZONE_HEADER))
 }

@@ -7,10 +7,12 @@ use std::time::Duration;
 use brooklet_core::data::counted;
 use brooklet_core::settings::Limits;
 use brooklet_engine::Health;
+use jiff::tz::TimeZone;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use super::client::{Client, Remote, escaped};
+use super::server_zone;
 use crate::cli::Failure;
 use crate::cli::output::{self, Members, cell};
 use crate::rule_files::{read_text, read_text_from};
@@ -72,7 +74,8 @@ pub fn run(Arguments { verb, remote }: &Arguments) -> Result<(), Failure> {
         Verb::List => list(&client),
         Verb::Status { rule } => {
             let reply = client.get(&format!("/v2/rules/{}/status", escaped(rule)))?;
-            if remote.json { output::line(reply.text()?) } else { status(reply.json()?) }
+            let zone = server_zone(&reply);
+            if remote.json { output::line(reply.text()?) } else { status(reply.json()?, &zone) }
         }
         Verb::Start(named) => start(remote, &client, &named.rules),
         Verb::Stop(named) => each(named, "POST", "/stop"),
@@ -182,7 +185,7 @@ fn list(client: &Client) -> Result<(), Failure> {
 }
 
 /// The metrics of the rule's nodes go in a table, with a row for each node.
-fn status(Members(members): Members) -> Result<(), Failure> {
+fn status(Members(members): Members, zone: &TimeZone) -> Result<(), Failure> {
     const COLUMNS: [&str; 5] =
         ["records_in_total", "records_out_total", "exceptions_total", "buffer_length", "last_exception"];
     let nodes: Vec<_> = members.iter().filter_map(|(name, _)| name.strip_suffix("_0_records_in_total")).collect();
@@ -191,7 +194,7 @@ fn status(Members(members): Members) -> Result<(), Failure> {
     };
     for (name, value) in members.iter().filter(|(name, _)| !nodes.iter().any(|node| name.starts_with(node))) {
         let (name, value) = match name.strip_suffix("Timestamp").zip(value.get().parse().ok()) {
-            Some((event, millis)) => (event, output::time(millis)),
+            Some((event, millis)) => (event, output::time(zone, millis)),
             None => (name.as_str(), cell(value)),
         };
         value.lines().try_for_each(|line| output::line(format!("{name}: {line}")))?;

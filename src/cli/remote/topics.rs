@@ -14,6 +14,7 @@ use serde_json::{Value as Json, json};
 
 use super::client::{Remote, escaped};
 use super::events::Events;
+use super::server_zone;
 use crate::cli::Failure;
 use crate::cli::output::{self, cell, harmless};
 
@@ -90,6 +91,7 @@ pub fn list(List { filter, kind, remote }: &List) -> Result<(), Failure> {
     if remote.json {
         return output::line(reply.text()?);
     }
+    let zone = server_zone(&reply);
     let traffic: Json = reply.json()?;
     let row = |topic: &Json| {
         let kind = format!("{} {}", cell(&topic["kind"]), cell(&topic["server"])).trim_end().to_owned();
@@ -97,7 +99,7 @@ pub fn list(List { filter, kind, remote }: &List) -> Result<(), Failure> {
             cell(&topic["topic"]),
             kind,
             cell(&topic["messages"]),
-            output::time(topic["lastSeen"].as_i64().unwrap_or(0)),
+            output::time(&zone, topic["lastSeen"].as_i64().unwrap_or(0)),
         ]
     };
     let rows: Vec<_> = traffic["topics"].as_array().into_iter().flatten().map(row).collect();
@@ -122,9 +124,10 @@ struct Message<'a> {
 }
 
 pub fn tail(Tail { filter, count, kind, remote }: &Tail) -> Result<(), Failure> {
-    let events = Events::open(remote.client()?.get(&format!("/topics/watch?{}", kind.query(filter)))?)?;
+    let reply = remote.client()?.get(&format!("/topics/watch?{}", kind.query(filter)))?;
+    let zone = server_zone(&reply);
+    let events = Events::open(reply)?;
     output::note(format!("watching {filter}; press Ctrl-C to stop"));
-    let zone = jiff::tz::TimeZone::system();
     events.each(*count, |json| {
         if remote.json {
             return output::line(json);
