@@ -31,6 +31,7 @@ pub fn before_parking() -> impl Fn() + Send + Sync + 'static {
     let gatherer = Mutex::new(Gatherer::new(Instant::now()));
     move || {
         let pause = gatherer.lock().pause_for(std::thread::current().id(), Instant::now(), arrivals::count());
+        arrivals::set_gathering(pause.is_some());
         if let Some(pause) = pause {
             std::thread::sleep(pause);
         }

@@ -9,6 +9,7 @@ use std::net::SocketAddr;
 use std::pin::pin;
 use std::time::Duration;
 
+use brooklet_core::arrivals;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
@@ -204,7 +205,7 @@ impl Connection<'_> {
                 () = async { if let Some(room) = room { room.await } else { pending().await } } => {}
                 // Boxed, so that no connection carries room for its timer.
                 () = async { if let Some(sync) = awaited_sync { Box::pin(sync.wait(log)).await } else { pending().await } } => {}
-                () = peer.wake.notified() => {}
+                () = peer.wake.notified() => arrivals::let_others_arrive().await,
                 () = &mut alarm, if !half_keep_alive.is_zero() => {
                     let now = Instant::now();
                     let deadline = heard + 3 * half_keep_alive;

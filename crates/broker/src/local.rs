@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use brooklet_core::arrivals;
 use brooklet_core::topic::TopicFilter;
 use tokio::sync::Notify;
 
@@ -126,6 +127,7 @@ impl Subscription {
                 return false;
             }
             self.ready.notified().await;
+            arrivals::let_others_arrive().await;
         }
     }
 

@@ -105,12 +105,13 @@ pub fn may_have_long_ids(text: &[u8]) -> bool {
     // A long id covers two blocks in a row, and a time in milliseconds never does.
     const BLOCK: usize = LONG_ID_DIGITS.div_ceil(3);
     const EACH: u64 = u64::MAX / 255;
-    // The digits are among the bytes whose high half is 3.
     const HIGH_HALVES: u64 = (EACH * 0xf0) >> (64 - 8 * BLOCK);
     let mut rest = text;
     let mut earlier = HIGH_HALVES;
     while let Some(&word) = rest.first_chunk() {
-        let others = (u64::from_le_bytes(word) ^ (EACH * 0x30)) & HIGH_HALVES;
+        // This makes each digit its value, and only those bytes stay below 16 when 6 is added.
+        let values = u64::from_le_bytes(word) ^ (EACH * 0x30);
+        let others = (values | values.wrapping_add(EACH * 6)) & HIGH_HALVES;
         if (others | earlier) == 0 {
             return true;
         }
@@ -170,7 +171,7 @@ mod tests {
             for after in 0..16 {
                 let text = |number: &str| format!("{}{number}{}", " ".repeat(before), " ".repeat(after));
                 assert!(may_have_long_ids(text("89445012345678901234").as_bytes()));
-                assert!(after < 8 || !may_have_long_ids(text("1700000000000").as_bytes()));
+                assert!(after < 8 || !may_have_long_ids(text(":1700000000000").as_bytes()));
             }
         }
     }

@@ -5,7 +5,8 @@
 //! before is overwritten but the array's closing bracket.
 
 use std::fs::{self, File, Metadata};
-use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use brooklet_codec::compression::Compression;
@@ -119,9 +120,9 @@ impl Appender {
         let footer = if is_json { self.pack(b"]")? } else { Vec::new() };
         buffer.extend_from_slice(&footer);
 
-        if let Err(error) = self.write_at(tail.offset, buffer) {
+        if let Err(error) = self.file.write_all_at(buffer, tail.offset) {
             let _ = self.file.set_len(tail.offset + tail.footer.len() as u64);
-            let _ = self.write_at(tail.offset, &tail.footer);
+            let _ = self.file.write_all_at(&tail.footer, tail.offset);
             return Err(error);
         }
         if buffer.len() < tail.footer.len() {
@@ -190,11 +191,6 @@ impl Appender {
         self.file.seek(SeekFrom::Start(offset))?;
         (&self.file).take(EDGE_BYTES).read_to_end(&mut bytes)?;
         Ok(bytes)
-    }
-
-    fn write_at(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        self.file.seek(SeekFrom::Start(offset))?;
-        self.file.write_all(bytes)
     }
 
     /// Readers of gzip and zstd take pieces that were compressed apart as one stream.

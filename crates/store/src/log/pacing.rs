@@ -7,6 +7,8 @@ use brooklet_core::data::Timestamp;
 
 /// A message that follows an answer within this may have been waiting for it.
 const PROMPT_MILLIS: Timestamp = 40;
+/// A publisher that takes longer than this to go on may as well be keeping its own time, so it is tested at once.
+const QUICK_MILLIS: Timestamp = 10;
 /// A shorter silence says nothing about a publisher.
 const MIN_SILENCE_MILLIS: Timestamp = 50;
 /// For how many messages a publisher is believed, before one gathering tests it again.
@@ -19,14 +21,25 @@ pub struct AckPacing {
     last_message: Timestamp,
     /// When its last message was acknowledged. `None` while an acknowledgement is owed.
     answered: Option<Timestamp>,
+    /// The last time between two messages that no answer came between, up to `MIN_SILENCE_MILLIS`.
+    own_period: Timestamp,
     credit: u32,
+    /// Whether it has ever shown that it waits.
+    is_proven: bool,
     is_waiting: bool,
 }
 
 impl AckPacing {
     /// A publisher that has just connected is taken to wait, if it publishes at once.
     pub fn new(now: Timestamp) -> Self {
-        Self { last_message: now, answered: Some(now), credit: FIRST_CREDIT, is_waiting: false }
+        Self {
+            last_message: now,
+            answered: Some(now),
+            own_period: 0,
+            credit: FIRST_CREDIT,
+            is_proven: false,
+            is_waiting: false,
+        }
     }
 
     /// Notes a message whose acknowledgement needs a sync.
@@ -35,13 +48,21 @@ impl AckPacing {
         match self.answered.take().map(|answered| now - answered) {
             Some(reaction) => {
                 self.is_waiting = reaction <= PROMPT_MILLIS;
-                if self.is_waiting && silence >= MIN_SILENCE_MILLIS.max(4 * reaction) {
+                let telling_silence = MIN_SILENCE_MILLIS.max(4 * reaction).max(2 * self.own_period);
+                if self.is_waiting && silence >= telling_silence {
                     self.credit = PROVEN_CREDIT;
+                    self.is_proven = true;
+                } else if self.is_waiting && reaction > QUICK_MILLIS && !self.is_proven {
+                    self.credit = self.credit.min(1);
                 }
             }
             // It has gone on in its own time, without its answer.
-            None if silence >= MIN_SILENCE_MILLIS => self.credit = 0,
-            None => {}
+            None => {
+                self.own_period = silence.min(MIN_SILENCE_MILLIS);
+                if silence >= MIN_SILENCE_MILLIS {
+                    self.credit = 0;
+                }
+            }
         }
         self.is_waiting &= self.credit > 0;
         self.credit = self.credit.saturating_sub(1);
@@ -104,9 +125,26 @@ mod tests {
     }
 
     #[test]
+    fn a_publisher_that_waits_and_then_rests_keeps_its_rate() {
+        for period in [15, 25, 40] {
+            let (messages, _) = run(period, 1);
+            assert!(Timestamp::from(messages) > MINUTE / period * 99 / 100, "{messages} messages at {period}");
+        }
+    }
+
+    #[test]
+    fn a_late_message_does_not_pass_for_waiting() {
+        let mut pacing = AckPacing::new(0);
+        [40, 80, 120].into_iter().for_each(|now| pacing.note_message(now));
+        pacing.note_answered(170);
+        pacing.note_message(175);
+        assert!(!pacing.is_waiting());
+    }
+
+    #[test]
     fn a_publisher_that_keeps_its_own_time_costs_about_four_syncs_a_second() {
         // One that sends all the time looks as if it were waiting, until its first credit is spent.
-        for (period, most_syncs) in [(100, 330), (70, 330), (1, 250 + FIRST_CREDIT / 2)] {
+        for (period, most_syncs) in [(100, 330), (70, 330), (40, 330), (20, 330), (1, 250 + FIRST_CREDIT / 2)] {
             let (messages, syncs) = run(period, u32::MAX);
             assert!(Timestamp::from(messages) >= MINUTE / period && syncs <= most_syncs, "{syncs} syncs at {period}");
         }

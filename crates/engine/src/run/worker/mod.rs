@@ -392,7 +392,11 @@ impl Worker {
         self.durable.iter().for_each(|durable| durable.touch());
         self.table_inbox.iter().for_each(|inbox| inbox.take(&mut self.unread));
         if self.unread.is_empty() && self.loading_tables == 0 {
-            let batches = if self.has_fetched { GATHERED_BATCHES } else { 1 };
+            let batches = match self.row_cost {
+                _ if self.has_fetched => GATHERED_BATCHES,
+                RowCost::Small => slices::CHEAP_BATCHES,
+                RowCost::Large | RowCost::Expanding => 1,
+            };
             (0..batches).for_each(|_| self.inbox.take(&mut self.unread));
         }
     }

@@ -12,6 +12,8 @@ use crate::bus::{Delivery, Item};
 
 /// A larger batch, such as a message that is one long array, is cut to the usual size.
 const MAX_BATCH_ROWS: usize = 4 * BATCH_ROWS;
+/// How many batches a round takes where rows cost little. Its results then share one write.
+pub const CHEAP_BATCHES: usize = 2;
 /// Of a rule that can make a large value of each.
 const COSTLY_ROWS: usize = 16;
 /// A round ends once it has made this much.
@@ -58,7 +60,7 @@ impl Worker {
     pub(super) fn is_spent(&self, effort: &mut Effort, rows: usize, first: usize) -> bool {
         effort.rows += rows;
         if self.row_cost == RowCost::Small {
-            return effort.rows >= 2 * BATCH_ROWS;
+            return effort.rows >= CHEAP_BATCHES * BATCH_ROWS;
         }
         for index in first..self.results.len() {
             if let Entry::Row { event, .. } = self.results.entry(index) {
