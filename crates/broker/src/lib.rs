@@ -51,7 +51,7 @@ pub use durable::{Backlog, DurableSubscription};
 use journal::{Journal, Pressure};
 pub use local::Subscription;
 pub use message::{Message, Messages, Properties, PublishError};
-pub use origins::{Caller, Origins};
+pub use origins::Origins;
 use parking_lot::Mutex;
 pub use presence::{ConnectedClient, Transport};
 use state::{Phase, Room, State, Unrouted};

@@ -38,7 +38,7 @@ fn spelled(url: &Url) -> Option<String> {
 
 /// The headers of a WebSocket handshake that tell who is asking.
 #[derive(Clone, Copy, Debug)]
-pub struct Caller<'a> {
+pub struct Requester<'a> {
     pub origin: &'a str,
     pub host: &'a str,
     /// Every browser sends a `User-Agent`, and no page can take it off.
@@ -48,12 +48,13 @@ pub struct Caller<'a> {
 impl Origins {
     /// Paho's clients are no pages, but give the broker's own address as their origin. So does a page that has rebound
     /// its site's name to the gateway, which only works with a name, and in a browser.
-    pub fn admit(&self, caller: Caller<'_>) -> bool {
-        let Ok(url) = Url::parse(caller.origin) else { return false };
+    pub fn admit(&self, requester: Requester<'_>) -> bool {
+        let Ok(url) = Url::parse(requester.origin) else { return false };
         let is_listed = spelled(&url).is_some_and(|origin| self.0.iter().any(|listed| listed.0 == origin));
-        let is_own = caller.origin.split_once("://").is_some_and(|(_, site)| site.eq_ignore_ascii_case(caller.host));
+        let is_own =
+            requester.origin.split_once("://").is_some_and(|(_, site)| site.eq_ignore_ascii_case(requester.host));
         let can_be_rebound =
-            caller.has_user_agent && matches!(url.host(), Some(Host::Domain(name)) if name != "localhost");
+            requester.has_user_agent && matches!(url.host(), Some(Host::Domain(name)) if name != "localhost");
         is_listed || is_own && !can_be_rebound
     }
 }
@@ -66,7 +67,7 @@ mod tests {
 
     fn admits_page(origin: &str, host: &str) -> bool {
         let listed = json!(["HTTPS://Dashboard.example:443/", "http://10.0.0.5:3000", "capacitor://localhost"]);
-        serde_json::from_value::<Origins>(listed).unwrap().admit(Caller { origin, host, has_user_agent: true })
+        serde_json::from_value::<Origins>(listed).unwrap().admit(Requester { origin, host, has_user_agent: true })
     }
 
     #[test]
@@ -84,7 +85,7 @@ mod tests {
         assert!(admits_page("https://10.0.0.9:1883", "10.0.0.9:1883"));
         assert!(!admits_page("http://10.0.0.9:8000", "10.0.0.9:1883"));
         assert!(!admits_page("http://other.example:1883", "other.example:1883"));
-        let program = Caller { origin: "https://gateway:1883", host: "gateway:1883", has_user_agent: false };
+        let program = Requester { origin: "https://gateway:1883", host: "gateway:1883", has_user_agent: false };
         assert!(Origins::default().admit(program));
     }
 

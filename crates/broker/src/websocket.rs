@@ -16,7 +16,7 @@ use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use tokio_tungstenite::tungstenite::{Error, Message};
 use tokio_tungstenite::{WebSocketStream, accept_hdr_async_with_config};
 
-use super::origins::{Caller, Origins};
+use super::origins::{Origins, Requester};
 use super::socket::{ByteStream, OpenError, READ_BYTES};
 
 const SUBPROTOCOLS: [&str; 2] = ["mqtt", "mqttv3.1"];
@@ -43,8 +43,9 @@ impl Callback for Handshake<'_> {
         let text = |name| headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
         if let Some(origin) = text(ORIGIN) {
             let host = text(HOST).unwrap_or_default();
-            let caller = Caller { origin: &origin, host: &host, has_user_agent: headers.contains_key(USER_AGENT) };
-            if !self.origins.admit(caller) {
+            let requester =
+                Requester { origin: &origin, host: &host, has_user_agent: headers.contains_key(USER_AGENT) };
+            if !self.origins.admit(requester) {
                 *self.refused_origin = Some(origin.into_owned());
                 let mut refusal = ErrorResponse::new(Some("this page's origin is not in `mqtt.origins`".to_owned()));
                 *refusal.status_mut() = StatusCode::FORBIDDEN;
