@@ -6,6 +6,7 @@ use ParameterType::{Choice, Count, Flag, Text};
 
 /// One parameter in a URL's query.
 #[derive(Clone, Copy)]
+#[cfg_attr(not(test), expect(dead_code, reason = "the OpenAPI document is made by a test"))]
 pub struct Parameter {
     pub name: &'static str,
     pub value_type: ParameterType,
@@ -15,6 +16,7 @@ pub struct Parameter {
 
 /// What a parameter's value must be.
 #[derive(Clone, Copy)]
+#[cfg_attr(not(test), expect(dead_code, reason = "the OpenAPI document is made by a test"))]
 pub enum ParameterType {
     Text,
     Flag,

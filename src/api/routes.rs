@@ -1,9 +1,14 @@
 //! The table of routes. A route cannot be served without saying who may call it and what it is for.
 
+use std::sync::Arc;
+
 use axum::Router;
+use axum::extract::{Request, State};
 use axum::handler::Handler;
 use axum::http::{Method, StatusCode};
+use axum::response::Response;
 use axum::routing::{MethodFilter, on};
+use brooklet_connector::BoxFuture;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 
 use super::Api;
@@ -21,6 +26,7 @@ pub enum Access {
 
 /// The body of a reply, as the OpenAPI document describes it.
 #[derive(Clone, Copy)]
+#[cfg_attr(not(test), expect(dead_code, reason = "the OpenAPI document is made by a test"))]
 pub struct Content {
     /// `None` for a reply without a body.
     pub media_type: Option<&'static str>,
@@ -35,11 +41,19 @@ impl Content {
     pub const FILE: Self = Self { media_type: Some("application/octet-stream"), schema: None };
 
     pub const fn text(media_type: &'static str) -> Self {
-        Self { media_type: Some(media_type), schema: Some(SchemaGenerator::subschema_for::<String>) }
+        Self::described_by::<String>(media_type)
     }
 
     pub fn json<T: JsonSchema>() -> Self {
-        Self { media_type: Some("application/json"), schema: Some(SchemaGenerator::subschema_for::<T>) }
+        Self::described_by::<T>("application/json")
+    }
+
+    const fn described_by<T: JsonSchema>(media_type: &'static str) -> Self {
+        // Outside tests the schema is never read, and naming it would link all the code that makes it.
+        Self {
+            media_type: Some(media_type),
+            schema: if cfg!(test) { Some(SchemaGenerator::subschema_for::<T>) } else { None },
+        }
     }
 
     /// JSON that is sent as a download.
@@ -49,6 +63,7 @@ impl Content {
 }
 
 /// One method on one path, with all that the OpenAPI document says of it.
+#[cfg_attr(not(test), expect(dead_code, reason = "the OpenAPI document is made by a test"))]
 pub struct Route {
     pub method: Method,
     pub path: String,
@@ -72,22 +87,22 @@ pub struct Routes {
 impl Routes {
     /// For a route that reveals nothing, so needs no credentials.
     pub fn open<T: 'static>(self, name: &str, summary: &str, handler: impl Handler<T, Api>) -> Self {
-        self.add(Access::Open, name, summary, handler)
+        self.add(Access::Open, name, summary, share(handler))
     }
 
     /// For a route that changes nothing.
     pub fn read<T: 'static>(self, name: &str, summary: &str, handler: impl Handler<T, Api>) -> Self {
-        self.add(Access::Read, name, summary, handler)
+        self.add(Access::Read, name, summary, share(handler))
     }
 
     /// For a route that changes something, reaches outside, or gives secrets away.
     pub fn write<T: 'static>(self, name: &str, summary: &str, handler: impl Handler<T, Api>) -> Self {
-        self.add(Access::Write, name, summary, handler)
+        self.add(Access::Write, name, summary, share(handler))
     }
 
     /// For a route that asks for a ticket instead of a token.
     pub fn ticketed<T: 'static>(self, name: &str, summary: &str, handler: impl Handler<T, Api>) -> Self {
-        self.add(Access::Ticket, name, summary, handler)
+        self.add(Access::Ticket, name, summary, share(handler))
     }
 
     /// Gives the last route an example of its body, for the OpenAPI document.
@@ -126,7 +141,7 @@ impl Routes {
         (self.router, self.table)
     }
 
-    fn add<T: 'static>(mut self, access: Access, name: &str, summary: &str, handler: impl Handler<T, Api>) -> Self {
+    fn add(mut self, access: Access, name: &str, summary: &str, handler: SharedHandler) -> Self {
         let (method, path) = name.split_once(' ').expect("a route's name is a method and a path");
         let method: Method = method.parse().expect("a route's name starts with a method");
         let filter = MethodFilter::try_from(method.clone()).expect("a route has a standard method");
@@ -139,6 +154,14 @@ impl Routes {
             example: None,
             replies: Vec::new(),
         });
+        let handler = move |State(api): State<Api>, request: Request| handler(request, api);
         Self { router: self.router.route(path, on(filter, handler)), table: self.table }
     }
+}
+
+/// A handler whose type is hidden, so that axum's routing is compiled once and not for each route.
+type SharedHandler = Arc<dyn Fn(Request, Api) -> BoxFuture<'static, Response> + Send + Sync>;
+
+fn share<T: 'static>(handler: impl Handler<T, Api>) -> SharedHandler {
+    Arc::new(move |request, api| Box::pin(handler.clone().call(request, api)))
 }

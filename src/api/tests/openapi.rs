@@ -20,7 +20,7 @@ struct Contract {
 }
 
 static CONTRACT: LazyLock<Contract> = LazyLock::new(|| {
-    let mut document = openapi::document();
+    let mut document = openapi::generate::document();
     forbid_unlisted_members(&mut document["components"]["schemas"]);
     let responses =
         members(&document["paths"]).flat_map(members).flat_map(|operation| members(&operation["responses"]));

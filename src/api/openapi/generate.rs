@@ -1,20 +1,33 @@
-//! `GET /openapi.json`, made from the table of routes each time, so that it cannot fall behind.
+//! Makes the OpenAPI document from the table of routes. `UPDATE_EXPECT=1 cargo test --lib openapi` saves it.
 //!
 //! A reply's schema comes from the struct that is sent, and its descriptions from that struct's doc comments.
 
 use axum::http::{Method, StatusCode};
-use axum::response::Response;
+use expect_test::expect_file;
 use schemars::SchemaGenerator;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value as Json, json};
 
-use super::parameters::{Parameter, ParameterType};
-use super::reply::ErrorBody;
-use super::routes::{Access, Content, Route};
-use super::{TICKET_HEADER, reply};
+use crate::api::parameters::{Parameter, ParameterType};
+use crate::api::reply::ErrorBody;
+use crate::api::routes::{Access, Content, Route};
+use crate::api::{TICKET_HEADER, routes};
 
-pub async fn serve() -> Response {
-    reply::json(&document())
+/// How deep in the document an operation or a named schema lies.
+const ITEM_DEPTH: usize = 3;
+
+#[test]
+fn the_saved_document_is_current() {
+    expect_file!["document.json"].assert_eq(&(lay_out(&document(), 0) + "\n"));
+}
+
+/// Writes each operation and each schema on one line, which takes half the room of pretty JSON.
+fn lay_out(value: &Json, depth: usize) -> String {
+    let Some(members) = value.as_object().filter(|_| depth < ITEM_DEPTH) else { return value.to_string() };
+    let indent = "  ".repeat(depth);
+    let line = |(name, member): (&String, &Json)| format!("{indent}  {}: {}", json!(name), lay_out(member, depth + 1));
+    let lines: Vec<_> = members.iter().map(line).collect();
+    format!("{{\n{}\n{indent}}}", lines.join(",\n"))
 }
 
 pub fn document() -> Json {
@@ -22,7 +35,7 @@ pub fn document() -> Json {
     settings.definitions_path = "/components/schemas".into();
     let mut schemas = settings.into_generator();
     let mut paths = json!({});
-    for route in super::routes().table {
+    for route in routes().table {
         paths[route.path.replace("{*", "{")][route.method.as_str().to_lowercase()] = operation(&route, &mut schemas);
     }
     let error = schemas.subschema_for::<ErrorBody<'_>>();
