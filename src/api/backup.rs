@@ -10,6 +10,7 @@ use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::IntoResponse;
+use brooklet_core::tasks;
 use brooklet_store::{Backup, BackupScope};
 use tokio::sync::mpsc;
 
@@ -29,7 +30,7 @@ pub async fn take(State(api): State<Api>, uri: Uri, headers: HeaderMap) -> Reply
         ApiError::bad(reason.to_owned()).with_status(StatusCode::FORBIDDEN)
     })?;
     let (sender, receiver) = mpsc::channel(2);
-    tokio::spawn(pour(backup, sender));
+    tasks::spawn(pour(backup, sender));
     Ok(([(CONTENT_TYPE, "application/octet-stream")], Body::from_stream(Pieces(receiver))).into_response())
 }
 
@@ -37,7 +38,7 @@ pub async fn take(State(api): State<Api>, uri: Uri, headers: HeaderMap) -> Reply
 async fn pour(mut backup: Backup, pieces: mpsc::Sender<Vec<u8>>) -> Option<Infallible> {
     loop {
         let bytes;
-        (bytes, backup) = tokio::task::spawn_blocking(move || (backup.next_bytes(), backup)).await.ok()?;
+        (bytes, backup) = tasks::spawn_blocking(move || (backup.next_bytes(), backup)).await.ok()?;
         pieces.send_timeout(bytes?, TIMEOUT).await.ok()?;
     }
 }

@@ -8,6 +8,7 @@ use axum::http::HeaderValue;
 use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use axum::response::{AppendHeaders, IntoResponse, Response};
 use brooklet_core::secrets::Secrets;
+use brooklet_core::tasks;
 use brooklet_engine::EngineError;
 use parking_lot::Mutex;
 use schemars::JsonSchema;
@@ -236,7 +237,7 @@ async fn import_later(State(api): State<Api>, Query(flags): Query<Flags>, JsonBo
         task.is_decided = true;
         task.status == Status::Running
     };
-    tokio::spawn(async move {
+    tasks::spawn(async move {
         let outcome = async {
             let text = source.text(&api.engine).await.map_err(|error| error.to_string())?;
             let bundle = DataBundle::from_json(&text).map_err(|error| error.text())?;

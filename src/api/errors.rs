@@ -12,6 +12,7 @@ use axum::response::IntoResponse;
 use brooklet_connector::delivery::{TimedMessage, UNKNOWN_ARRIVAL};
 use brooklet_core::data::{Row, Text, Timestamp};
 use brooklet_core::secrets::KnownSecrets;
+use brooklet_core::tasks;
 use brooklet_engine::set_aside::{
     self, Dropped, OrphanedBacklog, Retried, Selection, SetAsideItem, SetAsideKind, SetAsideTotals, message_as_row,
 };
@@ -222,7 +223,7 @@ async fn export(State(api): State<Api>, Path(id): Path<String>, parameters: Para
     let selection = parameters.selection_without_after()?;
     api.engine.check_set_aside(&id, &selection).await?;
     let (lines, receiver) = mpsc::channel(16);
-    let work = tokio::spawn(write_all(api.engine, id, selection, Lines { lines, runtime: Handle::current() }));
+    let work = tasks::spawn(write_all(api.engine, id, selection, Lines { lines, runtime: Handle::current() }));
     let body = futures_util::stream::unfold(Some((receiver, work)), async |state| {
         let (mut receiver, work) = state?;
         match receiver.recv().await {

@@ -89,7 +89,11 @@ pub fn json_text(text: String) -> Response {
 }
 
 pub fn json(value: &impl Serialize) -> Response {
-    match serde_json::to_string(value) {
+    json_or_failure(serde_json::to_string(value))
+}
+
+fn json_or_failure(written: serde_json::Result<String>) -> Response {
+    match written {
         Ok(text) => json_text(text),
         Err(error) => ApiError::bad(format!("the reply cannot be written as JSON: {error}")).into_response(),
     }

@@ -7,6 +7,7 @@ use axum::extract::{Path, Request, State};
 use axum::handler::Handler;
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
+use brooklet_core::compact::CompactCollect;
 use brooklet_core::data::counted;
 use brooklet_core::secrets::{Secrets, hide_secrets};
 use brooklet_engine::{Engine, EngineError, Health, Rule, TagChange, Topology};
@@ -136,7 +137,7 @@ async fn definition(State(api): State<Api>, Path(id): Path<String>, secrets: Sec
 
 async fn all_health(State(api): State<Api>) -> Response {
     let entry = |rule: &Arc<Rule>| (rule.definition.id.clone(), Health::of(rule, &api.engine));
-    reply::json(&api.engine.catalog().rules().map(entry).collect::<BTreeMap<_, _>>())
+    reply::json(&api.engine.catalog().rules().map(entry).collect_map())
 }
 
 async fn why(State(api): State<Api>, Path(id): Path<String>) -> Reply {

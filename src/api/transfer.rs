@@ -12,6 +12,7 @@ use axum::response::{IntoResponse, Response};
 use brooklet_broker::access::Caller;
 use brooklet_core::data::RowError;
 use brooklet_core::settings::{Props, SettingError};
+use brooklet_core::tasks;
 use brooklet_engine::past::Period;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -207,7 +208,7 @@ fn download(
         (HeaderName::from_static(ROWS_HEADER), rows.to_string()),
     ];
     let (sender, pieces) = mpsc::channel(2);
-    let writing = tokio::task::spawn_blocking(move || {
+    let writing = tasks::spawn_blocking(move || {
         let send = |piece| Handle::current().block_on(sender.send_timeout(piece, TIMEOUT));
         let outcome = write(&mut |piece| send(piece).map_err(|_| RowError::new("its reader has stopped")));
         outcome.inspect_err(|error| tracing::warn!("the export of `{name}` broke off: {error}"))

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use brooklet_codec::json::write_row;
 use brooklet_codec::{SinkEncoding, Target, TargetKind};
+use brooklet_core::compact::CompactCollect;
 use brooklet_core::data::{Batch, EncodedMessages, Meta, Row, Text, Timestamp};
 use brooklet_core::settings::Props;
 use brooklet_core::topic::TopicFilter;
@@ -244,7 +245,7 @@ fn submission(catalog: &Catalog, rules: &BTreeSet<Text>) -> Submission {
         }
     }
     let texts = rules.iter().filter_map(|id| Some((id, &*catalog.find_rule(id)?.definition.text)));
-    let ruleset = json!({"streams": statements, "rules": texts.collect::<BTreeMap<_, _>>()});
+    let ruleset = json!({"streams": statements, "rules": texts.collect_map()});
     let mut files = BTreeMap::from([(Text::from("server.json"), ruleset.to_string())]);
     files.extend(catalog.schemas().iter().map(|(name, file)| (format!("{name}.proto").into(), file.content.clone())));
     let scripts = catalog.scripts();

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use brooklet_core::compact::CompactCollect;
 use brooklet_core::data::{Text, Timestamp};
 use brooklet_engine::backtest::{Explanation, InputRow, Job, RecordedResult, latest_results};
 use brooklet_engine::past::Period;
@@ -108,7 +109,7 @@ pub fn causes(engine: &Engine, explanation: &Explanation) -> Causes {
         inputs: rows.skip(omitted).map(input).collect(),
         omitted,
         closed_by: explanation.rows.last().filter(|row| !row.is_cause).map(input),
-        tables: tables.collect(),
+        tables: tables.collect_map(),
         reproduced: explanation.is_reproduced,
         replayed: explanation.replayed.as_ref().map(|row| shown_row(engine, row)),
         notes: shown_notes(engine, &explanation.notes),

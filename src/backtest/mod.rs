@@ -8,6 +8,7 @@ mod turns;
 
 use std::collections::BTreeMap;
 
+use brooklet_core::compact::CompactCollect;
 use brooklet_core::data::{Row, Text, Timestamp};
 use brooklet_engine::backtest::{self, Backtest, Edit, Job, RestrictedRules, RuleOutcome, Scope, Side, is_restricted};
 use brooklet_engine::past::Period;
@@ -175,8 +176,8 @@ pub fn run(engine: &Engine, backtest: Backtest, job: &mut Job) -> Result<Backtes
         outcome.notes.push(format!("the files do not declare {}, so that counts as removed", removed.join(", ")));
     }
     Ok(BacktestReport {
-        rules: outcome.rules.iter().map(|(id, rule)| (id.clone(), counts(rule))).collect(),
-        details: outcome.rules.iter().map(|(id, rule)| (id.clone(), details(engine, rule))).collect(),
+        rules: outcome.rules.iter().map(|(id, rule)| (id.clone(), counts(rule))).collect_map(),
+        details: outcome.rules.iter().map(|(id, rule)| (id.clone(), details(engine, rule))).collect_map(),
         since: outcome.range.start,
         until: outcome.range.end,
         timezone: zone_name(engine),

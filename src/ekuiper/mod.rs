@@ -6,3 +6,4 @@ pub mod ruleset;
 pub mod schemas;
 pub mod scripts;
 pub mod status;
+pub mod yaml;

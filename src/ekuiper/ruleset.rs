@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use brooklet_core::compact::{CompactCollect, CompactSort};
 use brooklet_core::secrets::Secrets;
 use brooklet_engine::variables::Written;
 use brooklet_engine::{Engine, EngineError, OnConflict, Origin, Result};
@@ -113,7 +114,8 @@ pub async fn import_written_ruleset(engine: &Engine, text: String, written: Writ
                         ));
                     }
                 }
-                relations.sort_by_key(|(_, parsed, _)| parsed.as_ref().is_ok_and(|it| it.relation.link.is_some()));
+                relations
+                    .compact_sort_by_key(|(_, parsed, _)| parsed.as_ref().is_ok_and(|it| it.relation.link.is_some()));
                 for (name, parsed, counter) in &relations {
                     let put = parsed.clone().and_then(|it| draft.import_relation(it));
                     imported.count(name, put, *counter);
@@ -134,11 +136,11 @@ pub async fn import_written_ruleset(engine: &Engine, text: String, written: Writ
 pub fn export_ruleset(engine: &Engine, secrets: Secrets) -> Json {
     let relations = |object| -> Map<_, _> {
         let stored = engine.catalog().declarations(object).into_iter().filter(|it| !it.relation.options.temp);
-        stored.map(|it| (it.relation.name.to_string(), json!(it.text(secrets)))).collect()
+        stored.map(|it| (it.relation.name.to_string(), json!(it.text(secrets)))).collect_members()
     };
     let catalog = engine.catalog();
     let stored = catalog.rules().filter(|rule| !rule.definition.is_temp);
-    let rules: Map<_, _> = stored.map(|rule| (rule.definition.id.clone(), json!(rule.text(secrets)))).collect();
+    let rules = stored.map(|rule| (rule.definition.id.clone(), json!(rule.text(secrets)))).collect_members();
     let mut streams = relations(Object::Stream);
     streams.extend(relations(Object::View));
     let mut ruleset = json!({"streams": streams, "tables": relations(Object::Table), "rules": rules});

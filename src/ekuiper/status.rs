@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use brooklet_core::compact::CompactCollect;
 use brooklet_core::data::{Text, Timestamp};
 use brooklet_core::secrets::Secrets;
 use brooklet_engine::{
@@ -157,7 +158,7 @@ pub fn all_statuses(engine: &Engine) -> BTreeMap<String, StatusSummary> {
         };
         (rule.definition.id.clone(), summary)
     };
-    engine.catalog().rules().map(|rule| entry(rule)).collect()
+    engine.catalog().rules().map(|rule| entry(rule)).collect_map()
 }
 
 pub fn rule_errors(engine: &Engine, id: &str) -> Result<RuleErrors> {
@@ -192,16 +193,16 @@ pub fn rule_schema(engine: &Engine, id: &str) -> Result<BTreeMap<String, OutputC
         return Err(RuleRefusal::NotRunning(id.into()).into());
     }
     let columns = engine.planner().replan(id)?.plan.output_columns.into_iter().flatten().enumerate();
-    Ok(columns.map(|(index, name)| (name.into(), OutputColumn { has_index: true, index })).collect())
+    Ok(columns.map(|(index, name)| (name.into(), OutputColumn { has_index: true, index })).collect_map())
 }
 
 /// The declared columns or, of a schemaless relation, those that its rules name, which have no type.
 pub fn relation_schema(engine: &Engine, relation: &Relation) -> Option<BTreeMap<String, Option<ColumnSchema>>> {
     if !relation.schema.is_schemaless() {
-        return Some(relation.column_schemas().into_iter().map(|(name, column)| (name, Some(column))).collect());
+        return Some(relation.column_schemas().into_iter().map(|(name, column)| (name, Some(column))).collect_map());
     }
     let names = columns_in_use(engine, &relation.name).into_iter();
-    let columns: BTreeMap<_, _> = names.map(|name| (name.into(), None)).collect();
+    let columns = names.map(|name| (name.into(), None)).collect_map();
     (!columns.is_empty()).then_some(columns)
 }
 

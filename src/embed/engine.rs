@@ -12,6 +12,7 @@ use brooklet_connectors::mqtt::DefaultBroker;
 use brooklet_core::clock::Clock;
 use brooklet_core::data::{BATCH_ROWS, Batch, Envelope};
 use brooklet_core::settings::Limits;
+use brooklet_core::tasks;
 use brooklet_core::topic::{TopicFilter, check_topic};
 use brooklet_engine as engine;
 use brooklet_engine::bus::Inbox;
@@ -247,11 +248,11 @@ impl Shared {
         // The program may be awaiting the shutdown and not reading, so the drain must not wait for it.
         subscribers.iter().filter_map(Weak::upgrade).for_each(|inbox| inbox.release_senders());
         let closing = self.closed.clone().drop_guard();
-        Some(self.runtime.spawn(async move {
+        Some(self.runtime.spawn(tasks::boxed(async move {
             let stopped = engine.shutdown().await;
             drop((engine, closing));
             stopped.inspect_err(|error| tracing::error!("{error}")).map_err(Error::new)
-        }))
+        })))
     }
 }
 

@@ -7,6 +7,8 @@ use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use brooklet_core::compact::CompactSort;
+
 pub const RULE_EXTENSIONS: [&str; 4] = ["json", "sql", "js", "proto"];
 
 #[derive(Default)]
@@ -38,7 +40,7 @@ impl Listing {
                 Err(error) => listing.unreadable.push((folder, error)),
             }
         }
-        listing.files.sort();
+        listing.files.compact_sort();
         listing
     }
 }
@@ -51,7 +53,7 @@ fn entries(folder: &Path, visited: &mut HashSet<PathBuf>) -> io::Result<Vec<Path
     let mut paths = std::fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
     // Editors and container platforms keep their working copies under such names.
     paths.retain(|path| !path.file_name().unwrap_or_default().to_string_lossy().starts_with(['.', '#', '~']));
-    paths.sort();
+    paths.compact_sort();
     Ok(paths)
 }
 

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use brooklet_core::compact::CompactSort;
 use brooklet_core::data::Text;
 use brooklet_core::settings::Limits;
 use brooklet_engine::{Draft, EngineError, OnConflict, ResourceRefusal};
@@ -76,7 +77,7 @@ pub(super) fn declare<'a>(
     draft.drop_scripts(is_afresh);
     let mut declared = Vec::from_iter(files.filter_map(|file| Some((file, file.script.clone()?))));
     // A script that stays where it was goes first, so that a clash is the newcomer's fault.
-    declared.sort_by_key(|(_, new)| old.get(&new.id).is_none_or(|old| old.owner != new.owner));
+    declared.compact_sort_by_key(|(_, new)| old.get(&new.id).is_none_or(|old| old.owner != new.owner));
     declared.into_iter().try_for_each(|(file, script)| put(draft, file, script))?;
     let new = draft.scripts();
     let orphans = Vec::from_iter(old.iter().filter(|script| new.get(&script.id).is_none()).cloned());

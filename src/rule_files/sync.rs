@@ -7,6 +7,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
+use brooklet_core::compact::CompactSort;
 use brooklet_core::data::{Row, Text, hex};
 use brooklet_engine::{Catalog, Changes, Controller, Declaration, Draft, OnConflict, Origin, Result, Stage, Write};
 use brooklet_plan::{Relation, rows_of_insert};
@@ -143,7 +144,7 @@ fn attempt(
     };
     let mut relations: Vec<_> =
         good.values().flat_map(|file| file.relations.iter().map(move |item| (file, item))).collect();
-    relations.sort_by_key(|(_, (_, declaration))| (declaration.relation.is_remote(), !is_settled(declaration)));
+    relations.compact_sort_by_key(|(_, (_, declaration))| (declaration.relation.is_remote(), !is_settled(declaration)));
     let put = |draft: &mut Draft, &(file, (line, new)): &(&Contents, &(usize, Declaration))| {
         draft.put_relation(new.clone(), OnConflict::Replace).map_err(|error| file.problem(*line, error))
     };
@@ -154,7 +155,7 @@ fn attempt(
     let is_orphan = |name: &Text| draft.declaration(name).is_none() && !is_link_again(name);
     let mut orphans: Vec<_> = old_relations.iter().filter(|it| is_orphan(&it.relation.name)).collect();
     // A link comes after its target, and goes before it.
-    orphans.sort_by_key(|it| it.relation.link.is_none());
+    orphans.compact_sort_by_key(|it| it.relation.link.is_none());
     orphans.iter().rev().for_each(|&orphan| _ = draft.put_relation(orphan.clone(), OnConflict::Replace));
     links.iter().try_for_each(|item| put(&mut draft, item))?;
     // What breaks a view that has not changed is the fault of the file that has.
@@ -169,7 +170,7 @@ fn attempt(
 
     let mut rules: Vec<_> = good.values().flat_map(|file| file.rules.iter().map(move |item| (file, item))).collect();
     let old_rule = |id: &str| catalog.find_rule(id);
-    rules.sort_by_cached_key(|(file, (_, new))| {
+    rules.compact_sort_by_cached_key(|(file, (_, new))| {
         !old_rule(&new.id).is_some_and(|old| old.origin == file.origin() && old.definition == *new)
     });
     for (file, (line, definition)) in rules {

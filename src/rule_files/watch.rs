@@ -7,6 +7,7 @@ use std::fs::Metadata;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
+use brooklet_core::tasks;
 use brooklet_engine::EngineError;
 use tokio::time::sleep;
 
@@ -100,6 +101,6 @@ impl RuleFolder {
             };
             files.into_iter().map(stamp).chain(unreadable.into_iter().map(|(path, _)| (path, None))).collect()
         };
-        tokio::task::spawn_blocking(look).await.unwrap_or_default()
+        tasks::spawn_blocking(look).await.unwrap_or_default()
     }
 }

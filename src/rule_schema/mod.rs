@@ -9,6 +9,7 @@ pub mod properties;
 mod tests;
 
 use brooklet_connector::{Descriptor, Property, PropertyType, Role};
+use brooklet_core::compact::CompactCollect;
 use serde::Deserialize;
 use serde_json::{Map, Value as Json, json};
 
@@ -146,7 +147,7 @@ fn graph() -> Json {
 
 /// Unlike the name of a property, the type of an action must be spelt exactly.
 fn action() -> Json {
-    let types: Map<String, Json> = sinks().map(|sink| (sink.name.to_owned(), sink_reference(sink))).collect();
+    let types = sinks().map(|sink| (sink.name.to_owned(), sink_reference(sink))).collect_members();
     json!({"properties": types, "patternProperties": {HAS_VARIABLE: true}, "additionalProperties": false})
 }
 
@@ -173,7 +174,7 @@ fn closed_object(properties: impl Iterator<Item = &'static Property>, tolerated:
 
 /// The schema of each property, by its name.
 fn described(properties: impl Iterator<Item = &'static Property>) -> Map<String, Json> {
-    properties.map(|property| (property.name.to_owned(), property_schema(property))).collect()
+    properties.map(|property| (property.name.to_owned(), property_schema(property))).collect_members()
 }
 
 fn property_schema(property: &Property) -> Json {

@@ -4,6 +4,7 @@
 //! a query that fails is refused instead of broken off.
 
 use brooklet_connector::file::{TableFormat, TableWriter};
+use brooklet_core::compact::CompactSort;
 use brooklet_core::data::{RowError, ShapeMemo, Text};
 use brooklet_engine::past::{HistoryQuery, HistoryRequest, Period, Update, describe_failure};
 use brooklet_engine::{Engine, EngineError, Planner, Result, blocking};
@@ -105,7 +106,7 @@ pub async fn export_history(
     .await?;
     let Survey { row_count, columns, warnings } = survey;
     let mut columns: Vec<Text> = columns.into_iter().collect();
-    columns.sort_by_key(|name| !ADDED_COLUMNS.contains(&name.as_str()));
+    columns.compact_sort_by_key(|name| !ADDED_COLUMNS.contains(&name.as_str()));
     Ok(HistoryExport { row_count, warnings, query, format, columns, cancel, _cancel_on_drop: cancel_on_drop })
 }
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use brooklet_connector::Connectivity;
 use brooklet_core::data::{BATCH_ROWS, Batch, Envelope, Row, Text};
+use brooklet_core::tasks;
 use brooklet_core::topic::TopicFilter;
 use brooklet_engine::bus::{FullPolicy, LIVE_PREFIX, Topics};
 use brooklet_engine::past::{HistoryRequest, QUERY_OPTIONS};
@@ -104,7 +105,7 @@ pub async fn watch_query(engine: &Engine, permit: WatchPermit, query: LiveQuery)
         let rows = blocking(move || planner.query(&select, &text)).await?;
         let of_first_row = || rows.iter().take(1).flat_map(|row| row.view().iter()).map(|(name, _)| name.into());
         watch.columns = selected.unwrap_or_else(|| of_first_row().collect());
-        tokio::spawn(send_answer(rows, buffer));
+        tasks::spawn(send_answer(rows, buffer));
     }
     Ok(watch)
 }
@@ -163,7 +164,7 @@ pub(super) async fn begin_live_query(
     let run = controller.begin_live_query(definition, prepared).await?;
     let connectivities = names.into_iter().zip(run.connectivities().iter().cloned()).collect();
     let relay = Relay { subscriber, run, connectivities, waits_for_delivery };
-    tokio::spawn(async move { relay.run(&buffer).await });
+    tasks::spawn(async move { relay.run(&buffer).await });
     Ok((columns, warnings))
 }
 

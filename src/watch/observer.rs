@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use brooklet_core::compact::CompactSort;
 use brooklet_core::data::Text;
 use brooklet_core::settings::{Props, SettingError};
 use brooklet_core::topic::TopicFilter;
@@ -35,7 +36,7 @@ pub(super) fn readers_of(planner: &Planner, topics: &TopicFilter, kind: TopicKin
     };
     let mut all: Vec<_> = planner.catalog().relations().map(|declared| declared.declaration.relation.clone()).collect();
     all.retain(|it| it.link.is_none() && reads(it));
-    all.sort_by(|left, right| left.name.cmp(&right.name));
+    all.compact_sort_by(|left, right| left.name.cmp(&right.name));
     all
 }
 

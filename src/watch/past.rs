@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use brooklet_core::tasks;
 use brooklet_engine::past::{HistoryRequest, Period, Update};
 use brooklet_engine::{Engine, EngineError, Result, blocking};
 use serde::Deserialize;
@@ -47,7 +48,7 @@ pub(super) async fn watch_history(engine: &Engine, permit: WatchPermit, request:
             room.map(|()| offer(&receiver, update)).ok_or(EngineError::ShuttingDown)
         })
     });
-    tokio::spawn(async move {
+    tasks::spawn(async move {
         let _cancel = cancel.drop_guard();
         if let Some(outcome) = buffer.deserted.run_until_cancelled(answering).await {
             buffer.offer(WatchEvent::End(outcome.map_err(Into::into)));

@@ -6,6 +6,7 @@ use brooklet_codec::Decoding;
 use brooklet_connector::{BoxFuture, Connectivity, Outlet, SourceError};
 use brooklet_core::data::{Batch, Schema};
 use brooklet_core::settings::Props;
+use brooklet_core::tasks;
 use brooklet_core::topic::TopicFilter;
 use brooklet_engine::bus::FullPolicy;
 use brooklet_engine::{Engine, EngineError, Result, SUBSCRIBE_TIMEOUT};
@@ -73,7 +74,7 @@ pub async fn watch_topics(
     }
     let mut subscriber =
         (kind != Some(TopicKind::Mqtt)).then(|| TopicSubscriber::new(engine.topics(), filter, FullPolicy::DropOldest));
-    tokio::spawn(async move {
+    tasks::spawn(async move {
         tokio::select! {
             () = buffer.deserted.cancelled() => {}
             () = closed.cancelled() => {}

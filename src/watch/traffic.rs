@@ -1,5 +1,6 @@
 //! The topics that have had traffic since the server started.
 
+use brooklet_core::compact::CompactSort;
 use brooklet_core::data::{Text, Timestamp};
 use brooklet_engine::Engine;
 use schemars::JsonSchema;
@@ -44,7 +45,7 @@ pub fn topic_traffic(engine: &Engine) -> TopicTraffic {
             TopicEntry { kind, topic, server: server.clone(), messages, last_seen }
         }));
     }
-    traffic.topics.sort_by(|left, right| left.place().cmp(&right.place()));
+    traffic.topics.compact_sort_by(|left, right| left.place().cmp(&right.place()));
     // Two connections to one broker may both get a message.
     traffic.topics.dedup_by(|twin, kept| {
         let is_twin = twin.place() == kept.place();

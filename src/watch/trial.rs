@@ -13,6 +13,7 @@ use brooklet_connector::{
 };
 use brooklet_core::data::EncodedMessages;
 use brooklet_core::settings::Props;
+use brooklet_core::tasks;
 use brooklet_engine::{
     Engine, EngineError, Planner, Prepared, Result, RuleDefinition, SinkKind, SourceKind, check_id, stream_definition,
 };
@@ -159,7 +160,7 @@ impl Trials {
         self.by_id.lock().insert(id.clone(), trial);
         let by_id = self.by_id.clone();
         let drained = self.engine.drained();
-        tokio::spawn(async move {
+        tasks::spawn(async move {
             tokio::select! {
                 () = tokio::time::sleep(LIFETIME) => {}
                 () = buffer.deserted.cancelled() => {}

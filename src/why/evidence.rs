@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use brooklet_core::compact::CompactSort;
 use brooklet_core::data::{Envelope, Row, Text, Timestamp, Value};
 use brooklet_engine::bus::{SAMPLE_ROWS, Sample};
 use brooklet_engine::{Counts, Engine, MetricsSnapshot, Node, Result, Role, Rule, RuleMetrics, SinkPlan, prepare};
@@ -224,7 +225,7 @@ impl<'a> Evidence<'a> {
 
 /// The planner may read a clause more than once.
 fn in_order(mut mentions: Vec<Mention>) -> Vec<Mention> {
-    mentions.sort_by_key(|mention| mention.span.start);
+    mentions.compact_sort_by_key(|mention| mention.span.start);
     mentions.dedup_by_key(|mention| (mention.span.clone(), mention.column.clone(), mention.members.clone()));
     mentions
 }

@@ -14,6 +14,7 @@ mod topics;
 mod waits;
 mod words;
 
+use brooklet_core::compact::CompactSort;
 use brooklet_engine::{
     Engine, Health, MetricsSnapshot, MetricsSource, Node, Phase, Result, Rule, RuleStatusState, blocking,
 };
@@ -94,7 +95,7 @@ fn examine(engine: &Engine, rule: &Rule) -> Result<Diagnosis> {
             findings.push(Finding::new(Cause::Waiting, message, "They may still be on their way. Ask again."));
         }
     }
-    findings.sort_by_key(|finding| !finding.stops_rows && finding.cause != Cause::AbsentColumn);
+    findings.compact_sort_by_key(|finding| !finding.stops_rows && finding.cause != Cause::AbsentColumn);
     let flowing = evidence.has_recent_result && !is_stopped;
     Ok(Diagnosis { rule: id, health, flowing, findings, stages: stages(&evidence.metrics_snapshot) })
 }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brooklet_core::data::{Batch, RowError, StateReader, StateWriter};
+use brooklet_core::tasks;
 use brooklet_store::{Log, Record, StoreError, Strictness};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
@@ -58,7 +59,7 @@ impl InputLog {
                 // The log has lost its end, and new rows must not get positions that a checkpoint covers.
                 if after > log.end() { log.set_end(after) } else { Ok(()) }.map(|()| (log, more))
             };
-            match tokio::task::spawn_blocking(open).await.ok()? {
+            match tasks::spawn_blocking(open).await.ok()? {
                 Ok(opened) => break opened,
                 Err(error) => self.report(error),
             }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use brooklet_core::tasks;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::{Interval, MissedTickBehavior};
@@ -58,7 +59,7 @@ where
 {
     let stop = CancellationToken::new();
     let (commits, heard) = watch::channel(SourceOffset::new());
-    Box::new(Polling { commits, task: tokio::spawn(read(stop.clone(), heard)), stop: stop.drop_guard() })
+    Box::new(Polling { commits, task: tasks::spawn(read(stop.clone(), heard)), stop: stop.drop_guard() })
 }
 
 impl OpenSource for Polling {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use brooklet_core::compact::CompactSort;
 use brooklet_core::data::did_you_mean;
 use brooklet_core::settings::{Props, SettingError};
 
@@ -70,7 +71,7 @@ impl Registry {
     pub fn find_dictionary(&self, kind: &str) -> Result<&dyn Connector, SettingError> {
         self.all().find(|connector| connector.descriptor().dictionary_kind(kind).is_some()).ok_or_else(|| {
             let mut descriptors: Vec<_> = self.all().map(Connector::descriptor).collect();
-            descriptors.sort_by_key(|descriptor| descriptor.medium != Medium::Database);
+            descriptors.compact_sort_by_key(|descriptor| descriptor.medium != Medium::Database);
             let kinds: Vec<_> = descriptors.iter().flat_map(|it| it.dictionary_kinds).map(|words| words[0]).collect();
             let hint = did_you_mean(kind, kinds.iter().copied());
             SettingError::about(
@@ -119,7 +120,7 @@ impl Registry {
 
     fn unknown_lookup_type(&self, name: &str) -> SettingError {
         let mut descriptors: Vec<_> = self.with_role(Role::Lookup).map(Connector::descriptor).collect();
-        descriptors.sort_by_key(|descriptor| descriptor.medium);
+        descriptors.compact_sort_by_key(|descriptor| descriptor.medium);
         let mut known = MEMORY.to_owned();
         for (index, descriptor) in descriptors.iter().enumerate() {
             known += if index + 1 == descriptors.len() { " or " } else { ", " };

@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
 
+use brooklet_core::compact::CompactCollect;
 use brooklet_core::data::{Schema, Text};
 use brooklet_core::settings::Props;
 use brooklet_core::topic::TopicFilter;
@@ -53,8 +54,7 @@ impl SharingKey {
             Sharing::OnRequest if stream.is_shared && !stream.is_table => true,
             Sharing::OnRequest | Sharing::Never => return None,
         };
-        let properties: BTreeMap<_, _> =
-            props.unread().map(|(name, value)| (name.to_lowercase(), value.clone())).collect();
+        let properties = props.unread().map(|(name, value)| (name.to_lowercase(), value.clone())).collect_map();
         let names_a_schema = ["schemaid", "payloadschemaid"].iter().any(|name| properties.contains_key(*name));
         Some(Self {
             connector: descriptor.name,

@@ -5,9 +5,11 @@
 pub mod arrivals;
 pub mod backoff;
 pub mod clock;
+pub mod compact;
 pub mod data;
 pub mod diagnostic;
 pub mod memory;
 pub mod secrets;
 pub mod settings;
+pub mod tasks;
 pub mod topic;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use brooklet_core::compact::CompactCollect;
 use brooklet_core::secrets::{KnownSecrets, Secrets, UnknownSecret, hide_props, restore_props};
 use brooklet_core::settings::Props;
 use brooklet_store::{Section, Store};
@@ -134,7 +135,7 @@ impl ConfKeys {
     pub fn load(store: &Store, presets: Presets) -> Result<Self> {
         let stored = store.list(Section::ConfKeys)?.into_iter();
         let members = stored.map(|(path, bytes)| super::records::decode(&path, &bytes).map(|members| (path, members)));
-        let sets: Sets = members.collect::<Result<_>>()?;
+        let sets: Sets = members.try_collect_map()?;
         sets.values().for_each(|members| presets.secrets.add_props(&members.clone().into()));
         Ok(Self { stored: Arc::new(sets), presets: Arc::new(presets) })
     }
@@ -186,7 +187,7 @@ impl ConfKeys {
     }
 
     pub fn deleting_all(&self) -> SetChanges {
-        self.stored.keys().map(|path| (path.clone(), None)).collect()
+        self.stored.keys().map(|path| (path.clone(), None)).collect_map()
     }
 
     pub fn is_stored(&self, path: &str) -> bool {
@@ -201,9 +202,9 @@ impl ConfKeys {
             Some((key, if secrets == Secrets::Shown { members.clone() } else { hide_props(members) }.into()))
         };
         let written = self.presets.written.iter().filter(|_| secrets == Secrets::Hidden);
-        let written: Sets = written.map(|(path, written)| (path.clone(), parsed(&written.text))).collect();
+        let written: Sets = written.map(|(path, written)| (path.clone(), parsed(&written.text))).collect_map();
         // Of two sets with one key, the later counts.
-        self.presets.sets.iter().chain(&written).chain(self.stored.iter()).filter_map(entry).collect()
+        self.presets.sets.iter().chain(&written).chain(self.stored.iter()).filter_map(entry).collect_members()
     }
 
     pub(crate) fn with(&self, changes: &SetChanges) -> Self {

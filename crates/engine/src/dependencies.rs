@@ -6,6 +6,7 @@
 
 use std::collections::VecDeque;
 
+use brooklet_core::compact::CompactSort;
 use brooklet_core::data::Text;
 use brooklet_core::topic::TopicFilter;
 use foldhash::{HashMap, HashMapExt, HashSet};
@@ -114,7 +115,7 @@ impl Graph {
         let users =
             self.rules.iter().filter(|(_, dependencies)| dependencies.relations.iter().any(|name| name == relation));
         let mut users: Vec<_> = users.map(|(rule, _)| rule.clone()).collect();
-        users.sort();
+        users.compact_sort();
         users
     }
 

@@ -1,5 +1,6 @@
 //! [`Engine`], which puts the components together and runs transactions.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -9,6 +10,7 @@ use brooklet_core::data::{Batch, Text};
 use brooklet_core::memory::MemoryBudget;
 use brooklet_core::secrets::KnownSecrets;
 use brooklet_core::settings::Limits;
+use brooklet_core::tasks;
 use brooklet_core::topic::TopicFilter;
 use brooklet_sql::Object;
 use brooklet_store::{Backup, BackupScope, Store};
@@ -38,6 +40,9 @@ use super::{SUBSCRIBE_TIMEOUT, Settings, blocking, health, internal_error, schem
 use crate::bus::{BackpressureMode, BlockedOn, PendingBackpressure, Publication, Sender, Topics};
 
 const PAUSE_AFTER_FAILED_CHECKPOINT: Duration = Duration::from_millis(500);
+
+/// A change whose types are hidden, so that the code of a transaction is compiled once.
+type BoxedChange = Box<dyn for<'a> FnOnce(&'a mut Controller) -> BoxFuture<'a, Result<Box<dyn Any + Send>>> + Send>;
 
 /// A handle on a running engine, which is cheap to clone.
 ///
@@ -193,8 +198,17 @@ impl Engine {
         &self,
         change: impl for<'a> FnOnce(&'a mut Controller) -> BoxFuture<'a, Result<T>> + Send + 'static,
     ) -> Result<T> {
+        let boxed_change: BoxedChange = Box::new(move |controller| {
+            let changing = change(controller);
+            Box::pin(async move { Ok(Box::new(changing.await?) as Box<dyn Any + Send>) })
+        });
+        let outcome = self.run_transaction(boxed_change).await?;
+        Ok(*outcome.downcast().expect("the change returns a `T`"))
+    }
+
+    async fn run_transaction(&self, change: BoxedChange) -> Result<Box<dyn Any + Send>> {
         let inner = self.0.clone();
-        let transaction = tokio::spawn(async move {
+        let transaction = tasks::spawn(async move {
             let mut controller = inner.controller.lock().await;
             if controller.stage() == Stage::Closed {
                 return (Err(EngineError::ShuttingDown), Vec::new());

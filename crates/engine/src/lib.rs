@@ -56,6 +56,7 @@ use std::time::Duration;
 use brooklet_core::clock::Clock;
 use brooklet_core::data::Assignment;
 use brooklet_core::settings::Limits;
+use brooklet_core::tasks;
 use brooklet_expr::Interpreter;
 use brooklet_plan::operator::process::Processors;
 pub use catalog::{Catalog, Declaration, Declared, Origin};
@@ -117,7 +118,7 @@ where
     T: Send + 'static,
     E: Into<EngineError> + Send + 'static,
 {
-    tokio::task::spawn_blocking(work).await.map_err(internal_error)?.map_err(Into::into)
+    tasks::spawn_blocking(work).await.map_err(internal_error)?.map_err(Into::into)
 }
 
 fn internal_error(panic: tokio::task::JoinError) -> EngineError {

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use brooklet_core::compact::CompactCollect;
 use brooklet_core::settings::Limits;
 use brooklet_store::{Section, Store};
 use serde::de::DeserializeOwned;
@@ -71,7 +72,7 @@ pub fn rule_write(definition: &RuleDefinition, origin: &Origin, triggered: Optio
 
 /// The records of a section, with those that `pending` replaces as they will be.
 fn list(store: &Store, section: Section, pending: &[Write]) -> Result<BTreeMap<String, Vec<u8>>> {
-    let mut records = BTreeMap::from_iter(store.list(section)?);
+    let mut records = store.list(section)?.into_iter().collect_map();
     let replacements = pending.iter().filter(|(changed, ..)| *changed == section);
     records.extend(replacements.filter_map(|(_, name, bytes)| Some((name.clone(), bytes.clone()?))));
     Ok(records)

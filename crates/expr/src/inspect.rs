@@ -1,5 +1,6 @@
 //! What a planner may ask of an expression.
 
+use brooklet_core::compact::CompactSort;
 use brooklet_core::data::{Part, Text, Value};
 
 use super::functions::Depends;
@@ -90,7 +91,7 @@ impl Expr {
             Node::Meta(_) => reads.meta = true,
             _ => {}
         });
-        reads.columns.sort();
+        reads.columns.compact_sort();
         reads.columns.dedup();
         reads
     }

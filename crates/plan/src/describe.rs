@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use brooklet_core::compact::CompactCollect;
 use brooklet_core::data::{DataType, Field, Text};
 use brooklet_core::secrets::{HIDDEN, hide_props, hide_secrets};
 use brooklet_sql::written_option;
@@ -96,7 +97,7 @@ impl Relation {
             options.chain(self.particulars().into_iter().map(|(name, value)| (name.to_owned(), value.into())));
         RelationDescription {
             name: self.name.clone(),
-            options: options.collect(),
+            options: options.collect_members(),
             statement: (),
             stream_fields: (!self.schema.is_schemaless()).then(|| definitions(&self.schema.fields)),
             stream_type: u8::from(self.kind != RelationKind::Stream),
@@ -157,7 +158,7 @@ fn properties(fields: &[Field]) -> BTreeMap<String, ColumnSchema> {
         let schema = ColumnSchema { default: default_of(field), ..type_schema(&field.data_type, index) };
         (field.name.to_string(), schema)
     };
-    fields.iter().enumerate().map(property).collect()
+    fields.iter().enumerate().map(property).collect_map()
 }
 
 fn type_schema(data_type: &DataType, index: usize) -> ColumnSchema {

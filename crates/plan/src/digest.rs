@@ -3,6 +3,7 @@
 //! Invariant: these digests are part of the data format, since saved state is found by them. They are made only of
 //! tags and values that are written out here or by the caller, never of text that is meant for people.
 
+use brooklet_core::compact::CompactSort;
 use brooklet_core::data::{Persist, StateError, StateReader, StateWriter};
 use sha2::{Digest as _, Sha256};
 
@@ -38,7 +39,7 @@ impl Digester {
     /// Adds values whose order does not matter.
     pub fn set<T: Persist + Ord>(self, values: impl IntoIterator<Item = T>) -> Self {
         let mut values = Vec::from_iter(values);
-        values.sort();
+        values.compact_sort();
         self.with(&values)
     }
 

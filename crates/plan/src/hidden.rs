@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use brooklet_core::compact::CompactSort;
 use brooklet_core::data::{Column, Part, Text, Value};
 use brooklet_expr::{Analytic, BinaryOp, Environment, Expr};
 use compact_str::format_compact;
@@ -186,7 +187,7 @@ impl Hidden {
         }
         let mut due: Vec<_> = self.pending.extract_if(.., |it| is_possible(it) && needed.contains(&it.name)).collect();
         // What does not read the elements sees each event once.
-        due.sort_by_key(|pending| self.columns[&pending.name].follows_unnest);
+        due.compact_sort_by_key(|pending| self.columns[&pending.name].follows_unnest);
         due
     }
 

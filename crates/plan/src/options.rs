@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use brooklet_codec::Format;
+use brooklet_core::compact::CompactCollect;
 use brooklet_core::data::{Text, did_you_mean};
 use brooklet_core::settings::parse_duration;
 use brooklet_sql::{Create, CreateOption, Object};
@@ -245,7 +246,7 @@ impl RelationOptions {
             },
             history: written.history(create.object)?,
             persist: written.flag("PERSIST", true)?,
-            written: written.0.iter().map(|(&name, option)| (name, option.value.clone())).collect(),
+            written: written.0.iter().map(|(&name, option)| (name, option.value.clone())).collect_map(),
             source_type,
         })
     }

@@ -5,6 +5,7 @@
 
 use std::path::{Path, PathBuf};
 
+use brooklet_core::compact::CompactSort;
 use sha2::{Digest, Sha256};
 
 use super::Store;
@@ -115,7 +116,7 @@ impl Segments {
         let number = |path: &PathBuf| path.file_name()?.to_str()?.strip_suffix(".seg")?.parse().ok();
         let paths = unless_absent(self.disk().list(&self.folder)).doing("read", &self.folder)?;
         let mut numbers: Vec<u64> = paths.iter().filter_map(number).collect();
-        numbers.sort_unstable();
+        numbers.compact_sort();
         Ok(numbers)
     }
 

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, btree_map};
 use std::sync::{Arc, Weak};
 
 use brooklet_core::clock::Clock;
+use brooklet_core::compact::CompactCollect;
 use brooklet_core::data::Text;
 use brooklet_core::memory::MemoryBudget;
 use brooklet_core::settings::Limits;
@@ -224,7 +225,7 @@ impl Tables {
     }
 
     pub fn reserve_only(&self, tables: &[Arc<KeyedTable>]) {
-        *self.reserved.lock() = tables.iter().map(|table| table.identity.clone()).collect();
+        *self.reserved.lock() = tables.iter().map(|table| table.identity.clone()).collect_set();
         self.dirtied.notify_one();
     }
 

@@ -13,6 +13,10 @@ pub struct Exposition(IndexMap<String, String>);
 impl Exposition {
     /// A metric is a counter if its name ends in `_total`, and otherwise a gauge.
     pub fn add(&mut self, name: &str, help: &str, labels: &[(&str, &str)], value: impl Display) {
+        self.add_sample(name, help, labels, &value);
+    }
+
+    fn add_sample(&mut self, name: &str, help: &str, labels: &[(&str, &str)], value: &dyn Display) {
         let position = self.0.get_index_of(name).unwrap_or_else(|| {
             let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
             self.0.insert_full(name.to_owned(), format!("# HELP {name} {help}\n# TYPE {name} {kind}\n")).0

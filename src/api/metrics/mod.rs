@@ -12,6 +12,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use brooklet_broker::Broker;
 use brooklet_core::data::Value;
+use brooklet_core::tasks;
 use brooklet_engine::{Engine, EngineError, QueueMetrics};
 
 use self::exposition::Exposition;
@@ -49,7 +50,7 @@ async fn scrape(State(api): State<Api>) -> Reply {
         api.broker.iter().for_each(|broker| add_broker(broker, &mut page));
         page.into_text()
     };
-    let text = tokio::task::spawn_blocking(write).await.map_err(|panic| EngineError::Panic(panic.to_string()))?;
+    let text = tasks::spawn_blocking(write).await.map_err(|panic| EngineError::Panic(panic.to_string()))?;
     Ok(([(CONTENT_TYPE, exposition::CONTENT_TYPE)], text).into_response())
 }
 

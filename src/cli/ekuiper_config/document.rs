@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use brooklet_core::diagnostic::Diagnostic;
-use brooklet_core::settings::{Limits, parse_yaml};
+use brooklet_core::settings::Limits;
 use brooklet_engine::variables::fill_in_json;
 use serde_json::{Map, Value as Json};
 
+use crate::ekuiper::yaml::parse_yaml;
 use crate::rule_files::read_text;
 
 pub type Members = Map<String, Json>;

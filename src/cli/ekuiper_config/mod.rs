@@ -8,11 +8,11 @@ mod server;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use brooklet_connector::{MEMORY, Role, unsupported};
+use brooklet_core::compact::CompactCollect;
 use brooklet_core::diagnostic::Diagnostic;
 use brooklet_core::settings::Props;
 use brooklet_engine::variables::Written;
@@ -109,8 +109,8 @@ impl EkuiperConfig {
         let stem = |entry: std::fs::DirEntry| Some(entry.file_name().to_str()?.strip_suffix(".yaml")?.to_owned());
         let listed = entries.into_iter().flatten().flatten().filter_map(stem);
         // eKuiper ships files for the types that we lack. A stream that has one of them is refused.
-        let mut types: BTreeSet<_> =
-            listed.filter(|name| !name.starts_with('.') && unsupported::connector(name).is_none()).collect();
+        let mut types =
+            listed.filter(|name| !name.starts_with('.') && unsupported::connector(name).is_none()).collect_set();
         // The variables of our own types count even where there is no file for them.
         let readers =
             brooklet_connectors::descriptors().filter(|it| it.has_role(Role::Source) || it.has_role(Role::Lookup));

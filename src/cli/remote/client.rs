@@ -14,6 +14,7 @@ use axum::http::header::{AUTHORIZATION, LOCATION};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, Request, Response, StatusCode, Uri};
 use brooklet_broker::net::Pem;
+use brooklet_core::tasks;
 use futures_util::StreamExt;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use rustls::ClientConfig;
@@ -202,11 +203,11 @@ impl Client {
     /// From its first call on, Ctrl-C ends the call in progress and not the program.
     pub fn interruptible(self) -> Self {
         let interrupts = self.interrupts.clone();
-        self.runtime.spawn(async move {
+        self.runtime.spawn(tasks::boxed(async move {
             while tokio::signal::ctrl_c().await.is_ok() {
                 interrupts.notify_one();
             }
-        });
+        }));
         self
     }
 

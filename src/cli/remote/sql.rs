@@ -3,6 +3,7 @@
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
+use brooklet_core::compact::CompactCollect;
 use brooklet_core::data::counted;
 use brooklet_core::diagnostic::Kind;
 use brooklet_core::settings::Limits;
@@ -11,7 +12,7 @@ use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use serde_json::{Map, Value as Json, json};
+use serde_json::{Value as Json, json};
 
 use super::client::{Client, Interrupted, Remote};
 use super::events::Events;
@@ -184,7 +185,7 @@ impl Session<'_> {
 
     fn query(&self, sql: &str) -> Result<(), Failure> {
         let Arguments { count, follow, option, period, remote, .. } = self.arguments;
-        let body = json!({"sql": sql, "follow": follow, "options": Map::from_iter(option.clone())});
+        let body = json!({"sql": sql, "follow": follow, "options": option.iter().cloned().collect_members()});
         let events = Events::open(self.client.call("POST /sql/live", period.added_to(body))?)?;
         if events.is_live {
             output::note("waiting for rows; press Ctrl-C to stop");

@@ -3,6 +3,7 @@
 use brooklet_broker::Broker;
 use brooklet_connectors::Listening;
 use brooklet_core::settings::LogControl;
+use brooklet_core::tasks;
 use brooklet_engine::Engine;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
@@ -38,6 +39,6 @@ impl Rest {
         stopping: CancellationToken,
     ) -> Result<JoinHandle<()>, Failure> {
         tracing::info!(rules = engine.catalog().rule_count(), "the gateway is running, with no REST interface");
-        Ok(tokio::spawn(stopping.cancelled_owned()))
+        Ok(tasks::spawn(stopping.cancelled_owned()))
     }
 }

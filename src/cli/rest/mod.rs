@@ -8,6 +8,7 @@ use brooklet_broker::access::{Credentials, JwtKeys, SharedCredentials};
 use brooklet_broker::net::{self, ServerTls};
 use brooklet_connectors::Listening;
 use brooklet_core::settings::LogControl;
+use brooklet_core::tasks;
 use brooklet_engine::Engine;
 use tokio::net::TcpSocket;
 use tokio::task::JoinHandle;
@@ -73,7 +74,7 @@ impl Bound {
             listener.local_addr()?
         );
         let router = api::router(engine.clone(), Some(folder), broker, guard).layer(axum::Extension(log));
-        Ok(tokio::spawn(net::http::serve(listener, router, tls, *engine.limits(), stopping)))
+        Ok(tasks::spawn(net::http::serve(listener, router, tls, *engine.limits(), stopping)))
     }
 }
 

@@ -5,6 +5,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
+use brooklet_core::compact::{CompactCollect, CompactSort};
 use brooklet_core::data::Text;
 use brooklet_core::secrets::Secrets;
 use brooklet_engine::{
@@ -226,7 +227,7 @@ impl Import<'_> {
             }
         }
         // A dictionary may name tables, and a link either.
-        relations.sort_by_key(|(.., it)| (it.relation.link.is_some(), it.relation.is_remote()));
+        relations.compact_sort_by_key(|(.., it)| (it.relation.link.is_some(), it.relation.is_remote()));
         let put = |(part, name, declaration): (Part, String, Declaration)| {
             self.note(part, &name, draft.import_relation(declaration));
             (part, name)
@@ -249,8 +250,11 @@ fn clear(catalog: &Catalog, bundle: &DataBundle, draft: &mut Draft) {
 
 /// The tables that a whole import would drop, but for their rows.
 fn spared_tables(catalog: &Catalog, bundle: &DataBundle) -> BTreeSet<Text> {
-    let named: BTreeSet<_> = bundle.items().filter(|(part, ..)| part.is_relation()).map(|(_, name, _)| name).collect();
+    let named = bundle.items().filter(|(part, ..)| part.is_relation()).map(|(_, name, _)| name).collect_set();
     let of_api = catalog.relations().filter(|it| it.declaration.origin == Origin::Api);
     let names: Vec<_> = of_api.map(|it| it.declaration.relation.name.clone()).collect();
-    names.into_iter().filter(|name| !named.contains(name.as_str()) && catalog.table_with_rows(name).is_some()).collect()
+    names
+        .into_iter()
+        .filter(|name| !named.contains(name.as_str()) && catalog.table_with_rows(name).is_some())
+        .collect_set()
 }

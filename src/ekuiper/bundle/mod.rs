@@ -6,12 +6,13 @@ mod yaml;
 
 use std::collections::BTreeMap;
 
+use brooklet_core::compact::CompactCollect;
 use brooklet_core::diagnostic::Diagnostic;
 use brooklet_engine::{ConfKind, unsupported};
 pub use export::{export_bundle, export_rules};
 pub use import::{ImportError, Scope as ImportScope, import_bundle, spared_tables_warning};
 use serde_json::value::RawValue;
-use serde_json::{Map, Value as Json};
+use serde_json::{Map, Value as Json, json};
 
 use crate::ekuiper::ruleset::item_text;
 use crate::rule_files::habit_at;
@@ -150,7 +151,7 @@ impl DataBundle {
     /// Every part that eKuiper has, each with the texts of its items as they are.
     pub fn texts(&self) -> Json {
         let shared = PARTS.iter().filter(|(_, part)| *part != Part::Dictionaries);
-        let mut document: Json = shared.map(|(name, _)| (*name, Map::new())).collect();
+        let mut document: Json = shared.map(|(name, _)| (*name, json!({}))).collect_members().into();
         self.items().for_each(|(part, name, text)| document[part.name()][name] = text.into());
         document
     }

@@ -1,10 +1,11 @@
 //! The bundle as YAML, whose items are objects and not texts.
 
+use brooklet_core::compact::CompactCollect;
 use brooklet_core::diagnostic::Diagnostic;
-use brooklet_core::settings::{parse_yaml, write_yaml};
-use serde_json::{Map, Value as Json, json};
+use serde_json::{Value as Json, json};
 
 use super::{DataBundle, Part, known_parts, parsed};
+use crate::ekuiper::yaml::{parse_yaml, write_yaml};
 
 impl DataBundle {
     pub fn from_yaml(text: &str) -> Result<Self, Diagnostic> {
@@ -36,7 +37,7 @@ impl DataBundle {
     }
 
     pub fn to_yaml(&self) -> Result<String, Diagnostic> {
-        let mut document = Map::from_iter(["streams", "rules"].map(|name| (name.to_owned(), json!({}))));
+        let mut document = ["streams", "rules"].into_iter().map(|name| (name, json!({}))).collect_members();
         for (part, name, text) in self.items() {
             let (section, name, item) = match part {
                 Part::Config(kind) => (part.name(), format!("{}.{name}", kind.word()), parsed(text)),

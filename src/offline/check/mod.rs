@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use brooklet_broker::{Broker, BrokerConfig};
 use brooklet_connectors::mqtt::DefaultBroker;
 use brooklet_core::clock::Clock;
+use brooklet_core::compact::CompactSort;
 use brooklet_core::secrets::hide_secrets;
 use brooklet_engine::EngineError;
 use brooklet_engine::sandbox::SandboxedEngine;
@@ -26,7 +27,7 @@ pub fn check(site: &Site) -> Result<Checked, EngineError> {
         .diagnostics
         .iter_mut()
         .for_each(|diagnostic| diagnostic.message = hide_secrets(&diagnostic.message).into_owned());
-    checked.diagnostics.sort_by(|a, b| (&a.file, a.line, a.column).cmp(&(&b.file, b.line, b.column)));
+    checked.diagnostics.compact_sort_by(|a, b| (&a.file, a.line, a.column).cmp(&(&b.file, b.line, b.column)));
     Ok(checked)
 }
 

@@ -3,7 +3,7 @@
 //! Invariant: every message has run its course before the next is sent, and the clock moves only in a
 //! wait. So a test gives the same output on every machine. The runtime's timer must be paused.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,6 +12,7 @@ use brooklet_codec::{Decoder, Decoding, json};
 use brooklet_connectors::file::read_table;
 use brooklet_connectors::mqtt::{DefaultBroker, SimulatedBrokers};
 use brooklet_core::clock::{Clock, ManualClock};
+use brooklet_core::compact::{CompactCollect, CompactSort};
 use brooklet_core::data::{Batch, DateTime, Envelope, EventRef, Meta, Row, RowRef, Schema, Timestamp, Value};
 use brooklet_core::settings::Props;
 use brooklet_core::topic::{TopicFilter, check_topic};
@@ -78,7 +79,7 @@ impl<'a> Bench<'a> {
             _ => None,
         });
         let manual_clock = ManualClock::new(start);
-        let given = given.collect::<BTreeSet<_>>();
+        let given = given.collect_set();
         let clock = Clock::Wound(manual_clock);
         let brokers = SimulatedBrokers::new(&site.broker, clock, site.limits);
         // It is never dialled. A connector that speaks over MQTT needs a default broker to pass its checks.
@@ -273,7 +274,7 @@ impl<'a> Bench<'a> {
         let mut published = self.take_published();
         let echoing = self.echoing.take();
         published.retain(|(_, output)| Some(label_of(output)) != echoing.as_deref());
-        published.sort_by(|a, b| (a.0, label_of(&a.1)).cmp(&(b.0, label_of(&b.1))));
+        published.compact_sort_by(|a, b| (a.0, label_of(&a.1)).cmp(&(b.0, label_of(&b.1))));
         self.on_memory.extend(published.into_iter().map(|(_, output)| output));
         if self.inbox.dropped() > 0 || self.on_memory.len() > MAX_ROWS { Err(too_much.into()) } else { Ok(()) }
     }
@@ -314,7 +315,7 @@ impl<'a> Bench<'a> {
         let taken: Vec<_> = waiting.extract_if(.., |output| filter.matches(label_of(output))).collect();
         // Otherwise a slip in the topic would pass for "nothing came".
         if taken.is_empty() && !self.gateway.is_written(space, filter) {
-            let seen: BTreeSet<_> = waiting.iter().map(label_of).collect();
+            let seen = waiting.iter().map(label_of).collect_set();
             let seen: Vec<_> = seen.into_iter().take(5).collect();
             let hint =
                 if seen.is_empty() { String::new() } else { format!("; there is output on {}", seen.join(", ")) };

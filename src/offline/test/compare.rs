@@ -1,5 +1,6 @@
 //! Holds what came out against what a test expects.
 
+use brooklet_core::compact::CompactSort;
 use serde_json::Value as Json;
 use similar::{Algorithm, ChangeTag, capture_diff_slices};
 
@@ -98,7 +99,7 @@ pub fn describe(outputs: Vec<Output>, items: &[Item], is_ordered: bool) -> Vec<L
         }
     }
     if !is_ordered {
-        lines.sort_by(|a, b| (a.0, a.1.text()).cmp(&(b.0, b.1.text())));
+        lines.compact_sort_by(|a, b| (a.0, a.1.text()).cmp(&(b.0, b.1.text())));
     }
     lines.into_iter().map(|(_, line)| line).collect()
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use brooklet_core::compact::CompactCollect;
 use brooklet_engine::backtest::Edit;
 use brooklet_engine::{Engine, EngineError, Origin, Result};
 use brooklet_expr::Script;
@@ -55,7 +56,7 @@ impl Submission {
 
         let settings = engine.store().names(Section::Settings)?;
         let is_mark = |name: &&String| name.starts_with(MARK_PREFIX) || name.starts_with(sync::MARK_PREFIX);
-        let done: BTreeSet<_> = settings.iter().filter(is_mark).map(|mark| digest_of(mark)).collect();
+        let done = settings.iter().filter(is_mark).map(|mark| digest_of(mark)).collect_set();
         for file in &files {
             for (line, insert, span) in &file.inserts {
                 let name = &insert.table.text;

@@ -11,6 +11,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use brooklet_codec::SchemaFile;
+use brooklet_core::compact::{CompactCollect, CompactSort};
 use brooklet_core::data::{RowError, Text, counted};
 use brooklet_core::settings::Limits;
 use brooklet_engine::{
@@ -70,7 +71,7 @@ async fn apply_files(controller: &mut Controller, files: Vec<Contents>, submissi
     let stored = controller.store().list(Section::Settings)?.into_iter().map(|(name, _)| name);
     let (marks, others): (BTreeSet<_>, BTreeSet<_>) = stored.partition(|name| name.starts_with(MARK_PREFIX));
     let own_marks = others.iter().filter(|name| name.starts_with(sync::MARK_PREFIX));
-    let done: BTreeSet<_> = marks.iter().chain(own_marks).map(|mark| digest_of(mark)).collect();
+    let done = marks.iter().chain(own_marks).map(|mark| digest_of(mark)).collect_set();
     let starts_empty = |table: &Text| {
         losing.iter().any(|it| it.name == *table) || catalog.keyed_table(table).map_or(true, |it| it.is_empty())
     };
@@ -123,8 +124,8 @@ async fn sow_applied(
             .map_err(refused)
             .map_err(EngineError::invalid)?;
     }
-    let current: BTreeSet<_> = all.iter().map(mark).collect();
-    let tables: BTreeSet<_> = all.iter().map(|seed| &seed.table).chain(redefined).map(Text::as_str).collect();
+    let current = all.iter().map(mark).collect_set();
+    let tables = all.iter().map(|seed| &seed.table).chain(redefined).map(Text::as_str).collect_set();
     let is_ours = |mark: &&String| mark.split('/').nth(1).is_some_and(|table| tables.contains(table));
     let stale = marks.difference(&current).filter(is_ours).map(|mark| (Section::Settings, mark.clone(), None));
     let fresh = current.difference(&marks).map(|mark| (Section::Settings, mark.clone(), Some(Vec::new())));
@@ -184,9 +185,9 @@ fn draft_files(draft: &mut Draft, catalog: &Catalog, files: &[Contents], prunes:
     let mut rules: Vec<_> = files.iter().flat_map(|file| file.rules.iter().map(move |it| (file, it))).collect();
     let declared = relations.len() + rules.len();
     let mut pruned: Vec<_> = catalog.relations().filter(|_| prunes).map(|it| it.declaration.clone()).collect();
-    let names: BTreeSet<_> = relations.iter().map(|(_, (_, new))| &new.relation.name).collect();
+    let names = relations.iter().map(|(_, (_, new))| &new.relation.name).collect_set();
     pruned.retain(|old| old.origin == Origin::Api && !old.relation.options.temp && !names.contains(&old.relation.name));
-    let ids: BTreeSet<_> = rules.iter().map(|(_, (_, new))| &new.id).collect();
+    let ids = rules.iter().map(|(_, (_, new))| &new.id).collect_set();
     for old in catalog.rules().filter(|old| prunes && !ids.contains(&old.definition.id)) {
         if old.origin == Origin::Api && !old.definition.is_temp {
             draft.drop_rule(&old.definition.id, &Origin::Api)?;
@@ -204,7 +205,7 @@ fn draft_files(draft: &mut Draft, catalog: &Catalog, files: &[Contents], prunes:
         draft.drop_rule(&new.id, &Origin::Api).map_err(at(file, *line))?;
     }
     // Dictionaries may name tables, and links name both.
-    relations.sort_by_key(|(_, (_, new))| (new.relation.link.is_some(), new.relation.is_remote()));
+    relations.compact_sort_by_key(|(_, (_, new))| (new.relation.link.is_some(), new.relation.is_remote()));
     for (file, (line, new)) in &relations {
         if let Some(old) = draft.relation(&new.relation.name) {
             draft.drop_relation(&old.name, old.object(), &Origin::Api).map_err(at(file, *line))?;

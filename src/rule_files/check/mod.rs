@@ -8,6 +8,7 @@ mod location;
 
 use std::path::Path;
 
+use brooklet_core::compact::CompactSort;
 use brooklet_core::data::Text;
 use brooklet_core::diagnostic::{Diagnostic, Excerpt, Kind, Severity};
 use brooklet_core::settings::Limits;
@@ -191,7 +192,7 @@ impl Checking {
     async fn declare(&mut self, controller: &mut Controller, files: &[Contents]) -> Result<()> {
         let mut all: Vec<_> = files.iter().flat_map(|file| file.relations.iter().map(move |it| (file, it))).collect();
         // Dictionaries may name tables, and links name both.
-        all.sort_by_key(|(_, (_, new))| (new.relation.link.is_some(), new.relation.is_remote()));
+        all.compact_sort_by_key(|(_, (_, new))| (new.relation.link.is_some(), new.relation.is_remote()));
         let planner = controller.planner().clone();
         let mut draft = controller.draft();
         let (mut owners, mut schemas): (Vec<_>, Vec<_>) =

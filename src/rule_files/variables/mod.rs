@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
+use brooklet_core::compact::CompactCollect;
 use brooklet_core::diagnostic::Diagnostic;
 use brooklet_core::settings::Limits;
 
@@ -55,7 +56,7 @@ impl SiteVariables {
     pub fn all(&self) -> BTreeMap<String, String> {
         let inherited = std::env::vars_os();
         let inherited = inherited.filter_map(|(name, text)| Some((name.into_string().ok()?, text.into_string().ok()?)));
-        inherited.chain(self.given.clone()).collect()
+        inherited.chain(self.given.clone()).collect_map()
     }
 
     /// The names of the variables that have another value here than in the environment.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use brooklet_core::compact::CompactSort;
 use brooklet_core::data::{RowError, RowRef, Value};
 use brooklet_core::diagnostic::Step;
 use brooklet_core::settings::{FromProp, Limits, Props, SettingError};
@@ -48,7 +49,7 @@ impl PointFormat {
         let tags = take_tags(props, limits, zone)?;
         let mut steering = steering_columns(&timing, &tags);
         steering.extend([MEASUREMENT_COLUMN, TIME_COLUMN].map(String::from));
-        steering.sort();
+        steering.compact_sort();
         steering.dedup();
         let mut unstored = let_through(props, &steering)?;
         unstored.extend(measurement.is_none().then(|| MEASUREMENT_COLUMN.to_owned()));

@@ -14,6 +14,7 @@ mod write;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 
+use brooklet_core::compact::CompactCollect;
 use brooklet_core::data::{Text, did_you_mean};
 use brooklet_core::diagnostic::{Focus, Kind};
 use brooklet_core::settings::{Props, SettingError};
@@ -48,8 +49,11 @@ struct Entry {
 impl Schemas {
     /// `None` drops. Any schema may import a changed one, so all are compiled anew.
     pub fn with(&self, changes: impl IntoIterator<Item = (String, Option<SchemaFile>)>) -> Self {
-        let mut files: BTreeMap<_, _> =
-            self.entries.iter().map(|(name, entry)| (name.clone(), entry.file.clone())).collect();
+        self.with_each(&mut changes.into_iter())
+    }
+
+    fn with_each(&self, changes: &mut dyn Iterator<Item = (String, Option<SchemaFile>)>) -> Self {
+        let mut files = self.entries.iter().map(|(name, entry)| (name.clone(), entry.file.clone())).collect_map();
         for (name, file) in changes {
             match file {
                 Some(file) => files.insert(name, Arc::new(file)),
@@ -57,7 +61,7 @@ impl Schemas {
             };
         }
         let entries = files.into_iter().map(|(name, file)| (name, Entry { file, compiled: OnceLock::new() }));
-        Self { entries: Arc::new(entries.collect()), used: None }
+        Self { entries: Arc::new(entries.collect_map()), used: None }
     }
 
     /// A copy that notes which schemas are used through it.

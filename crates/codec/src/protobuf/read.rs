@@ -70,7 +70,7 @@ impl MessageReader {
             Field::List(items) => Value::Array(items.iter().map(|item| self.value(item)).collect::<Result<_, _>>()?),
             Field::Map(entries) => {
                 let mut entries = Vec::from_iter(entries);
-                entries.sort_by_key(|(key, _)| *key);
+                entries.sort_unstable_by_key(|(key, _)| *key);
                 let member = |(key, value)| Ok((key_text(key), self.value(value)?));
                 Row::from_pairs(entries.into_iter().map(member).collect::<Result<Vec<_>, RowError>>()?).into()
             }

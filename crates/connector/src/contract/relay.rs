@@ -4,6 +4,7 @@ use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
+use brooklet_core::tasks;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
@@ -48,13 +49,13 @@ impl Relay {
         let address = listener.local_addr().unwrap();
         let (condition, watched) = watch::channel(Condition::Clear);
         let mut task = JoinSet::new();
-        task.spawn(async move {
+        task.spawn(tasks::boxed(async move {
             while let Ok((client, _)) = listener.accept().await {
                 if *watched.borrow() != Condition::Refusing {
-                    tokio::spawn(pass_on(client, port, watched.clone()));
+                    tasks::spawn(pass_on(client, port, watched.clone()));
                 }
             }
-        });
+        }));
         Self { address, condition, _task: task }
     }
 

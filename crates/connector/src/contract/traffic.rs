@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use brooklet_core::data::{Batch, EncodedMessage, EncodedMessages, Row, StateWriter, Value};
+use brooklet_core::tasks;
 use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
@@ -120,7 +121,7 @@ impl Writer {
         };
         let stop = CancellationToken::new();
         let stopped = stop.clone();
-        let task = tokio::spawn(async move {
+        let task = tasks::spawn(async move {
             stopped.run_until_cancelled(pump.run()).await;
             pump.transport.close().await;
         });

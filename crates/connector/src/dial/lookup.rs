@@ -9,6 +9,7 @@ use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::Duration;
 
+use brooklet_core::tasks;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
@@ -57,7 +58,7 @@ impl Lookup {
         }
         let (sender, answer) = watch::channel(None);
         let name = host.to_owned();
-        tokio::task::spawn_blocking(move || sender.send_replace(Some(ask(&name).map_err(Arc::new))));
+        tasks::spawn_blocking(move || sender.send_replace(Some(ask(&name).map_err(Arc::new))));
         let lookup = Self { answer, earlier };
         lookups.insert(host.to_owned(), lookup.clone());
         lookup

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brooklet_core::settings::SettingError;
+use brooklet_core::tasks;
 use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
@@ -57,7 +58,7 @@ pub async fn live_address(host: &str, port: u16) -> Result<SocketAddr, DialError
 /// Starts TLS on a connection to `host`. The files that `tls` names are read again, so a renewed one is used.
 pub async fn secure(stream: TcpStream, host: &str, tls: &Tls) -> Result<TlsStream<TcpStream>, DialError> {
     let tls = tls.clone();
-    let config = tokio::task::spawn_blocking(move || tls.client_config()).await;
+    let config = tasks::spawn_blocking(move || tls.client_config()).await;
     let config = config.map_err(|error| DialError::Handshake(error.into()))??;
     let name = ServerName::try_from(host.to_owned()).map_err(|error| DialError::Handshake(io::Error::other(error)))?;
     let handshake = TlsConnector::from(Arc::new(config)).connect(name, stream);

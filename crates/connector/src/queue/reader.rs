@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use brooklet_core::clock::Clock;
 use brooklet_core::data::{BATCH_ROWS, Batch, RowError, StateReader, StateWriter, Text};
+use brooklet_core::tasks;
 use tokio_util::sync::CancellationToken;
 
 use super::rows::Decoder;
@@ -120,7 +121,7 @@ impl QueueSource {
 }
 
 async fn search(queue: Arc<Queue>, start: Start) -> Result<(Arc<Queue>, Position), String> {
-    let found = tokio::task::spawn_blocking(move || queue.locate(start).map(|position| (queue, position))).await;
+    let found = tasks::spawn_blocking(move || queue.locate(start).map(|position| (queue, position))).await;
     found.map_err(|panic| panic.to_string())?.map_err(|error| error.to_string())
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use brooklet_codec::excerpt;
 use brooklet_connector::{Tls, dial};
 use brooklet_core::settings::{Props, SettingError};
+use brooklet_core::tasks;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use reqwest::header::{ACCEPT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, LOCATION, RETRY_AFTER};
 use reqwest::redirect::{Attempt, Policy};
@@ -120,7 +121,7 @@ impl Client {
         let build = || async {
             let tls = self.tls.clone();
             let config = move || if is_secure { tls.client_config() } else { tls.unused_config() };
-            let config = tokio::task::spawn_blocking(config).await.map_err(SettingError::new)?;
+            let config = tasks::spawn_blocking(config).await.map_err(SettingError::new)?;
             let builder = reqwest::Client::builder()
                 .tls_backend_preconfigured(config?)
                 .user_agent(concat!("brooklet/", env!("CARGO_PKG_VERSION")))

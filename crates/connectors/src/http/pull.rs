@@ -9,6 +9,7 @@ use std::time::Duration;
 use brooklet_codec::compression::Compression;
 use brooklet_codec::{Decoder, Decoding};
 use brooklet_core::clock::Clock;
+use brooklet_core::compact::CompactCollect;
 use brooklet_core::data::{Batch, Envelope, FaultCause, Row, RowError, Timestamp};
 use brooklet_core::settings::{Props, SettingError};
 use reqwest::Method;
@@ -161,7 +162,7 @@ impl Position {
     /// What the templates read.
     fn fields(&mut self, now: Timestamp, interval: Duration) -> Row {
         let last = *self.last_pull.get_or_insert(now.saturating_sub(interval.as_millis() as Timestamp));
-        let mut fields = Map::from_iter([(PULL_TIME.to_owned(), now.into()), (LAST_PULL_TIME.to_owned(), last.into())]);
+        let mut fields = [(PULL_TIME, now.into()), (LAST_PULL_TIME, last.into())].into_iter().collect_members();
         fields.extend(self.states.clone());
         Row::from_json(&fields)
     }

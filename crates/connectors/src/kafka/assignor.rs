@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use brooklet_core::compact::CompactSort;
 use bytes::{Buf, Bytes};
 use kafka_protocol::messages::consumer_protocol_assignment::TopicPartition;
 use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
@@ -48,7 +49,7 @@ impl Subscribers {
                 subscribers.entry(topic.to_string()).or_default().push(member.member_id.to_string());
             }
         }
-        subscribers.values_mut().for_each(|ids| ids.sort());
+        subscribers.values_mut().for_each(|ids| ids.compact_sort());
         Self(subscribers)
     }
 

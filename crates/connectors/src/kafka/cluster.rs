@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use brooklet_core::compact::CompactCollect;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
@@ -54,7 +55,7 @@ impl Description {
             let broker = self.0.brokers.iter().find(|broker| broker.node_id.0 == id)?;
             Address::advertised(&broker.host, broker.port)
         };
-        Ok(found.partitions.iter().map(|it| (it.partition_index, address_of(it.leader_id.0))).collect())
+        Ok(found.partitions.iter().map(|it| (it.partition_index, address_of(it.leader_id.0))).collect_map())
     }
 }
 

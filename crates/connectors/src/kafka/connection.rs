@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brooklet_connector::dial;
+use brooklet_core::tasks;
 use bytes::Bytes;
 use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{
@@ -125,7 +126,7 @@ impl Connection {
         }
         let scram = Scram::new(login.clone(), uuid::Uuid::new_v4().simple().to_string());
         let challenge = self.authenticate(scram.first_message()).await?;
-        let proof = tokio::task::spawn_blocking(move || scram.prove(&challenge)).await.map_err(io::Error::from)??;
+        let proof = tasks::spawn_blocking(move || scram.prove(&challenge)).await.map_err(io::Error::from)??;
         let answer = self.authenticate(proof.message).await?;
         match answer.split(|&byte| byte == b',').next() == Some(proof.expected_answer.as_bytes()) {
             true => Ok(()),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use brooklet_connector::{Addressing, Connectivity, Sink, Transport};
 use brooklet_core::clock::Clock;
+use brooklet_core::compact::CompactCollect;
 use brooklet_core::data::{EncodedMessage, RowError};
 use brooklet_core::settings::{FromProp, Props, SettingError};
 use bytes::Bytes;
@@ -81,7 +82,7 @@ fn take_headers(props: &mut Props) -> Result<BTreeMap<String, String>, SettingEr
     let headers = headers.ok_or_else(|| {
         SettingError::about(HEADERS, r#"`headers` must be an object of strings, such as {"site": "{{.site}}"}"#)
     })?;
-    Ok(headers.into_iter().map(|(name, value)| (format!("{HEADERS}.{name}"), value)).collect())
+    Ok(headers.into_iter().map(|(name, value)| (format!("{HEADERS}.{name}"), value)).collect_map())
 }
 
 fn headers_in(object: &str) -> Option<Vec<(String, String)>> {

@@ -12,6 +12,7 @@ use brooklet_connector::file::contents::read_document;
 use brooklet_connector::file::{CsvOptions, FileRoots, PathError, TableReader};
 use brooklet_core::data::Row;
 use brooklet_core::settings::{Limits, Props, SettingError};
+use brooklet_core::tasks;
 use foldhash::HashSet;
 use serde_json::Value as Json;
 
@@ -123,7 +124,7 @@ impl MapFile {
     /// As [`MapFile::version`], off the runtime's threads.
     pub async fn version_now(&self) -> Option<FileVersion> {
         let file = self.clone();
-        tokio::task::spawn_blocking(move || file.version()).await.ok()?
+        tasks::spawn_blocking(move || file.version()).await.ok()?
     }
 
     /// Puts the file's name before something that is said of it.

@@ -5,6 +5,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use brooklet_core::compact::CompactSort;
 use brooklet_core::data::{Row, Shape, Value};
 use tokio_modbus::{Request, Response};
 
@@ -55,7 +56,7 @@ impl Poller {
     pub fn new(points: Vec<Point>) -> Self {
         let shape = Shape::of(points.iter().map(|point| point.name.clone()));
         let mut slots = Vec::from_iter(points.into_iter().enumerate().map(|(column, point)| Slot { point, column }));
-        slots.sort_by_key(|slot| (slot.point.table, slot.point.address));
+        slots.compact_sort_by_key(|slot| (slot.point.table, slot.point.address));
         Self { shape, blocks: neighbours(&slots), slots, had_refusals: false }
     }
 

@@ -13,7 +13,7 @@ use brooklet_connector::{
 };
 use brooklet_core::data::{EncodedMessage, EncodedMessages, Row, RowError};
 use brooklet_core::settings::{Props, SettingError};
-use tokio::task::spawn_blocking;
+use brooklet_core::tasks;
 use tokio_modbus::{ExceptionCode, Request, Response};
 
 use super::address::Unit;
@@ -184,7 +184,7 @@ impl Writer {
         let wait = |reason: String| DeliveryError::unreachable(file.describe(reason));
         tokio::time::sleep(SETTLING_TIME).await;
         let edited = file.clone();
-        let outcome = spawn_blocking(move || edited.read()).await.map_err(|error| wait(error.to_string()))?;
+        let outcome = tasks::spawn_blocking(move || edited.read()).await.map_err(|error| wait(error.to_string()))?;
         let (points, _) = outcome.map_err(|error| wait(error.to_string()))?;
         if file.version_now().await != version {
             return Err(wait("it is being saved".to_owned()));

@@ -10,7 +10,7 @@ use brooklet_connector::{
 use brooklet_core::clock::Clock;
 use brooklet_core::data::{Batch, Envelope, FaultCause, Meta, Row, RowError, Value};
 use brooklet_core::settings::{Props, SettingError};
-use tokio::task::spawn_blocking;
+use brooklet_core::tasks;
 use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
 
@@ -138,7 +138,7 @@ impl MapWatch {
         }
         self.read = version;
         let file = self.file.clone();
-        match spawn_blocking(move || file.read()).await.ok()? {
+        match tasks::spawn_blocking(move || file.read()).await.ok()? {
             Ok((points, warnings)) => {
                 warnings.iter().for_each(|warning| tracing::warn!("{}", self.file.describe(warning.escape_debug())));
                 self.problem = None;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use brooklet_broker::{Broker, Message, Messages, Subscription};
 use brooklet_core::data::{EncodedMessages, RowError};
+use brooklet_core::tasks;
 use brooklet_core::topic::TopicFilter;
 use brooklet_store::StoreError;
 use tokio::sync::mpsc;
@@ -97,7 +98,7 @@ impl Source for BuiltInSource {
         let subscription = Arc::new(self.broker.subscribe(&self.filters()));
         connectivity.up();
         let (retained_sender, retained_requests) = RetainedSender::new(&self.broker, self.filters());
-        let task = tokio::spawn(read(subscription.clone(), retained_requests, self.reading.reader(), outlet));
+        let task = tasks::spawn(read(subscription.clone(), retained_requests, self.reading.reader(), outlet));
         Box::new(OpenBuiltIn { retained_sender, subscription, task })
     }
 

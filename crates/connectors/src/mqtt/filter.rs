@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 
+use brooklet_core::compact::CompactCollect;
 use brooklet_core::settings::SettingError;
 use brooklet_core::topic::TopicFilter;
 
@@ -98,7 +99,7 @@ pub fn cover<'a>(wanted: impl Iterator<Item = (&'a Filter, u8)>) -> Cover {
         }
         merged.push((filter, qos));
     }
-    let mut cover: Cover = merged.iter().cloned().collect();
+    let mut cover: Cover = merged.iter().cloned().collect_map();
     for (filter, qos) in literal {
         let wider = merged.iter().map(|(known, _)| known).find(|known| known.serves(filter));
         let highest = cover.entry(wider.unwrap_or(filter).clone()).or_default();

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use brooklet_broker::{Backlog, Broker, DurableSubscription, Messages};
 use brooklet_core::data::{Batch, RowError};
+use brooklet_core::tasks;
 use brooklet_core::topic::TopicFilter;
 use brooklet_store::Log;
 use tokio::sync::mpsc;
@@ -46,7 +47,7 @@ impl OpenLogged {
         feed.connectivity.up();
         Self {
             retained_sender,
-            task: tokio::spawn(feed.run(subscription.clone(), backlog, retained_requests)),
+            task: tasks::spawn(feed.run(subscription.clone(), backlog, retained_requests)),
             subscription,
         }
     }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use async_nats::{Client, ConnectOptions, Event, ServerAddr, Subscriber, jetstream};
 use brooklet_core::settings::{Props, SettingError};
+use brooklet_core::tasks;
 use futures_util::StreamExt;
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -86,7 +87,7 @@ impl Server {
         let options = match self.tls.clone() {
             None => options,
             Some(tls) => {
-                let config = tokio::task::spawn_blocking(move || tls.client_config()).await;
+                let config = tasks::spawn_blocking(move || tls.client_config()).await;
                 options.tls_client_config(config.map_err(SettingError::new)??).require_tls(true)
             }
         };

@@ -9,6 +9,7 @@ use async_nats::jetstream::ErrorCode;
 use async_nats::jetstream::consumer::{AckPolicy, Config, DeliverPolicy, Info as ConsumerInfo};
 use async_nats::{Message, Subscriber};
 use brooklet_core::data::Timestamp;
+use brooklet_core::tasks;
 use futures_util::{FutureExt, StreamExt};
 use serde_json::json;
 use tokio::time::Instant;
@@ -218,7 +219,7 @@ impl Consumer {
 
     /// Does not wait, since the server that had it may be down. It also goes by itself in time.
     pub fn delete_in_background(connection: Connection, stream: String, name: String) {
-        tokio::spawn(async move { connection.admin().delete_consumer(&stream, &name).await });
+        tasks::spawn(async move { connection.admin().delete_consumer(&stream, &name).await });
     }
 
     async fn pull(&mut self) -> Result<(), NatsError> {

@@ -21,6 +21,7 @@ use axum::http::Method;
 use brooklet_connector::Connectivity;
 use brooklet_core::clock::Clock;
 use brooklet_core::settings::{Limits, Props, SettingError};
+use brooklet_core::tasks;
 use brooklet_store::Store;
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -66,7 +67,7 @@ impl State {
 
     fn spawn(&mut self, task: impl Future<Output = ()> + Send + 'static) {
         while self.tasks.try_join_next().is_some() {}
-        self.tasks.spawn(task);
+        self.tasks.spawn(tasks::boxed(task));
     }
 }
 

@@ -11,6 +11,7 @@ use brooklet_connector::pushed::OpenPushed;
 use brooklet_connector::{Connectivity, OpenSource, Outlet, Source, SourceError, SourceOffset};
 use brooklet_core::clock::Clock;
 use brooklet_core::data::{BATCH_ROWS, Batch, Envelope};
+use brooklet_core::tasks;
 use futures_util::FutureExt;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::sync::oneshot;
@@ -58,7 +59,7 @@ impl Source for PushedSource {
     ) -> Box<dyn OpenSource> {
         let closed = CancellationToken::new();
         let (membership, ingester) = self.join(connectivity, closed.clone());
-        let task = tokio::spawn(ingester.pass_on(outlet).map(|()| None));
+        let task = tasks::spawn(ingester.pass_on(outlet).map(|()| None));
         Box::new(OpenPushed::new(closed, task).holding(membership))
     }
 
@@ -72,7 +73,7 @@ impl Source for PushedSource {
         let input = Arc::new(InputLog::new(outlet, connectivity.clone(), offset));
         let (membership, ingester) = self.join(connectivity, input.closed.clone());
         let reading = ingester.log_and_pass_on(self.web.clone(), name.into(), input.clone());
-        let task = tokio::spawn(reading.map(|()| None));
+        let task = tasks::spawn(reading.map(|()| None));
         Box::new(OpenPushed::durable(input, task).holding(membership))
     }
 }

@@ -59,6 +59,13 @@ pub struct Diagnostic {
 impl Diagnostic {
     /// An error about the definition as a whole.
     pub fn new(message: impl Display) -> Self {
+        Self::saying(&message)
+    }
+
+    // Not generic, and out of line, since hundreds of places make an error.
+    #[cold]
+    #[inline(never)]
+    fn saying(message: &dyn Display) -> Self {
         Self {
             severity: Severity::Error,
             kind: Kind::Other,
@@ -75,7 +82,13 @@ impl Diagnostic {
 
     /// An error about a property, or about an option of a CREATE statement. `name` may be a path with dots.
     pub fn about(name: &str, message: impl Display) -> Self {
-        Self::new(message).under(Step::members(name))
+        Self::new(message).under_members(name)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn under_members(self, name: &str) -> Self {
+        self.under(Step::members(name))
     }
 
     /// The error of a statement that fails because one of its rows has.
@@ -99,6 +112,7 @@ impl Diagnostic {
         self
     }
 
+    #[cold]
     pub fn with_help(mut self, help: impl Display) -> Self {
         self.help = Some(help.to_string().into());
         self

@@ -12,7 +12,8 @@ const MAX_QUOTINGS: usize = 2;
 
 pub(super) fn forms_of(value: &str) -> BTreeSet<String> {
     let in_form: String = form_urlencoded::byte_serialize(value.as_bytes()).collect();
-    let mut forms = BTreeSet::from([
+    let mut forms = BTreeSet::new();
+    forms.extend([
         value.to_owned(),
         in_json(value),
         in_json(value).replace('/', "\\/"),

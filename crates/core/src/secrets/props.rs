@@ -10,6 +10,7 @@ use super::spans::{Found, find_whole, mask, restore};
 use super::text::{Datasource, find_labelled, is_secret_in_body};
 use super::urls::{find_in_path, find_in_url};
 use super::{HIDDEN, UnknownSecret};
+use crate::compact::CompactCollect;
 
 type Members = Map<String, Json>;
 
@@ -116,7 +117,7 @@ pub fn hide_value(name: &str, value: &Json) -> Json {
 }
 
 fn hide_members(members: &Members, kind: Kind) -> Members {
-    members.iter().map(|(name, value)| (name.clone(), hide(value, kind.of_member(name, members)))).collect()
+    members.iter().map(|(name, value)| (name.clone(), hide(value, kind.of_member(name, members)))).collect_members()
 }
 
 fn hide(value: &Json, kind: Kind) -> Json {

@@ -13,6 +13,7 @@ use super::props::secret_spans;
 use super::spans::{Found, blank, mask, restore};
 use super::urls::{find_in_path, find_in_quoted_urls, find_in_url};
 use super::{HIDDEN, UnknownSecret};
+use crate::compact::CompactSort;
 
 /// How the name of a secret ends in a body of JSON or XML. It stands for `NAME` in the patterns.
 const SECRET_NAME: &str = "[a-z0-9_.-]*(?:password|passwd|passphrase|pwd|secret|token|privatekeyraw|authorization|credentials?\
@@ -142,7 +143,7 @@ pub(super) fn find_in_statement(text: &str, datasource: Datasource) -> Vec<Found
             found.extend(secrets);
         }
     }
-    found.sort_by_key(|it| it.span.start);
+    found.compact_sort_by_key(|it| it.span.start);
     found
 }
 

@@ -11,6 +11,7 @@ use regex::{Captures, Regex};
 use url::Url;
 
 use super::spans::{Found, REFERENCE};
+use crate::compact::CompactSort;
 
 pub(super) const LOGIN: &str = "a URL's login";
 pub(super) const PATH: &str = "a URL's path";
@@ -45,7 +46,7 @@ pub(super) fn find_in_url(url: &str) -> Vec<Found<'static>> {
         }
     }
     found.extend(secrets.into_iter().flat_map(|secret| secret.literal_parts(url)));
-    found.sort_by_key(|it| it.span.start);
+    found.compact_sort_by_key(|it| it.span.start);
     found
 }
 

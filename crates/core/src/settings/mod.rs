@@ -6,7 +6,6 @@ mod log;
 mod props;
 mod review;
 mod url_part;
-mod yaml;
 
 pub use duration::parse_duration;
 pub use limits::Limits;
@@ -14,7 +13,6 @@ pub use log::{LogControl, level_name};
 pub use props::{FromProp, Props, SettingError, choose, intended_name};
 pub use review::{Refusal, Review, Subject};
 pub use url_part::UrlPart;
-pub use yaml::{YamlError, parse_yaml, write_yaml};
 
 /// Empty, or `Local`, is the system's.
 pub fn time_zone(name: &str) -> Result<jiff::tz::TimeZone, SettingError> {

@@ -48,18 +48,14 @@ impl Props {
     }
 
     pub fn take<T: FromProp>(&mut self, name: &'static str) -> Result<Option<T>, SettingError> {
+        let Some(value) = self.take_json(name) else { return Ok(None) };
+        T::from_prop(&value).map(Some).ok_or_else(|| wrong_type(name, &value, T::EXPECTED))
+    }
+
+    fn take_json(&mut self, name: &'static str) -> Option<Json> {
         self.asked.push(name);
-        let Some(position) = self.unread.iter().position(|(known, _)| known.eq_ignore_ascii_case(name)) else {
-            return Ok(None);
-        };
-        let (_, value) = self.unread.remove(position);
-        match T::from_prop(&value) {
-            Some(read) => Ok(Some(read)),
-            None => {
-                let shown = hide_value(name, &value);
-                Err(SettingError::about(name, format!("`{name}` must be {}, not {shown}", T::EXPECTED)))
-            }
-        }
+        let position = self.unread.iter().position(|(known, _)| known.eq_ignore_ascii_case(name))?;
+        Some(self.unread.remove(position).1)
     }
 
     /// Looks at a property that is another's to take.
@@ -192,11 +188,18 @@ pub fn intended_name<'a>(name: &str, known: &[&'a str]) -> Option<&'a str> {
 pub fn choose<T: Clone>(name: &str, word: &str, choices: &[(&str, T)]) -> Result<T, SettingError> {
     match choices.iter().find(|(choice, _)| choice.eq_ignore_ascii_case(word)) {
         Some((_, chosen)) => Ok(chosen.clone()),
-        None => {
-            let words: Vec<_> = choices.iter().map(|(choice, _)| *choice).collect();
-            Err(SettingError::about(name, format!("`{name}` must be one of {}, not {word:?}", words.join(", "))))
-        }
+        None => Err(wrong_choice(name, word, &mut choices.iter().map(|(choice, _)| *choice))),
     }
+}
+
+fn wrong_choice(name: &str, word: &str, choices: &mut dyn Iterator<Item = &str>) -> SettingError {
+    let choices: Vec<_> = choices.collect();
+    SettingError::about(name, format!("`{name}` must be one of {}, not {word:?}", choices.join(", ")))
+}
+
+fn wrong_type(name: &str, value: &Json, expected: &str) -> SettingError {
+    let shown = hide_value(name, value);
+    SettingError::about(name, format!("`{name}` must be {expected}, not {shown}"))
 }
 
 pub trait FromProp: Sized {

@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
+use brooklet_core::compact::CompactSort;
 use brooklet_core::data::{Batch, StateReader, StateWriter, Timestamp};
 use brooklet_plan::{Pipeline, Playback};
 use brooklet_sql::Select;
@@ -61,7 +62,7 @@ pub fn pauses_of(blueprint: &Blueprint, history: &History, range: &Range<Timesta
         let gaps = history.coverage(&Series::Stream(stream.name.clone()), selection_of(range)).gaps;
         pauses.extend(gaps.iter().map(|gap| gap.since..gap.until));
     }
-    pauses.sort_by_key(|pause| pause.start);
+    pauses.compact_sort_by_key(|pause| pause.start);
     pauses.dedup_by(|later, earlier| {
         let overlaps = later.start <= earlier.end;
         if overlaps {

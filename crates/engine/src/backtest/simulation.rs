@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
+use brooklet_core::compact::CompactCollect;
 use brooklet_core::data::{Batch, RowError, Text, Timestamp, counted};
 use brooklet_plan::split_by_action;
 
@@ -103,7 +104,7 @@ impl Simulation {
         range: &Range<Timestamp>,
         max_differences: usize,
     ) -> Result<Self> {
-        let ids = Vec::from_iter(BTreeSet::from_iter(wired.iter().map(|rule| &rule.blueprint.id)));
+        let ids = Vec::from_iter(wired.iter().map(|rule| &rule.blueprint.id).collect_set());
         let max_bytes = COMPARISON_BYTES / wired.iter().filter(|rule| rule.side == Some(Side::After)).count().max(1);
         let comparison = |id: &&Text| ((*id).clone(), Comparison::new(range.clone(), max_differences, max_bytes));
         let mut simulation = Self {
@@ -235,6 +236,6 @@ impl Simulation {
                 notes.push(format!("in `{id}`, {rows} would have failed, where {before} did; the first: {first}"));
             }
         }
-        self.comparisons.into_iter().map(|(id, comparison)| (id, comparison.finish())).collect()
+        self.comparisons.into_iter().map(|(id, comparison)| (id, comparison.finish())).collect_map()
     }
 }

@@ -3,9 +3,9 @@
 //! Invariant: a rule runs once for both sides only if neither it nor anything that feeds it is edited. So it cannot
 //! differ from itself, even if it calls `random()`.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use brooklet_core::compact::CompactCollect;
 use brooklet_core::data::Text;
 
 use super::blueprint::{Blueprint, Feed};
@@ -75,7 +75,7 @@ impl Wiring {
         }
         notes.extend(tables_note(&rules));
         let streams = rules.iter().flat_map(|rule| &rule.recorded).map(|(_, stream)| stream.name.clone());
-        let streams = BTreeSet::from_iter(streams).into_iter().collect();
+        let streams = streams.into_iter().collect_set().into_iter().collect();
         Ok(Self { rules, streams, notes })
     }
 }
@@ -186,7 +186,7 @@ fn recorded_inputs(rule: &WiredRule, rules: &[WiredRule], notes: &mut Vec<String
 }
 
 fn tables_note(rules: &[WiredRule]) -> Option<String> {
-    let tables: BTreeSet<_> = rules.iter().flat_map(|rule| &rule.blueprint.tables).collect();
+    let tables = rules.iter().flat_map(|rule| &rule.blueprint.tables).collect_set();
     let names: Vec<_> = tables.iter().map(|name| format!("`{name}`")).collect();
     (!names.is_empty()).then(|| format!("tables are read as they are now, not as they were then: {}", names.join(", ")))
 }

@@ -5,10 +5,10 @@
 
 mod declaration;
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use brooklet_codec::Schemas;
+use brooklet_core::compact::CompactCollect;
 use brooklet_core::data::Text;
 use brooklet_core::settings::Limits;
 use brooklet_expr::Scripts;
@@ -318,7 +318,7 @@ impl Catalog {
     pub(crate) fn check_import_keeps_rows(&self, new: &Relation) -> Result<()> {
         self.check_rows_survive(new, Dropping::Refused)?;
         let Some(old) = self.table_with_rows(&new.name).filter(|old| old.mutable.is_none()) else { return Ok(()) };
-        let key_of = |relation: &Relation| relation.options.key.iter().cloned().collect::<BTreeSet<_>>();
+        let key_of = |relation: &Relation| relation.options.key.iter().cloned().collect_set();
         let is_plain = new.kind == old.kind && new.mutable.is_none() && new.bucket.is_none() && new.link.is_none();
         let has_same_source =
             new.options.source_type == old.options.source_type && new.options.datasource == old.options.datasource;

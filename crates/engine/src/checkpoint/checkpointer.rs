@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use brooklet_connector::BoxFuture;
 use brooklet_core::clock::Clock;
+use brooklet_core::compact::CompactCollect;
 use brooklet_core::data::Text;
 use brooklet_store::{Section, Store, StoreError};
 
@@ -255,7 +256,7 @@ impl Checkpointer {
     }
 
     fn sources_in_use(&self, sources: &OpenSources) -> BTreeSet<String> {
-        self.scope.sources.iter().cloned().chain(sources.names()).collect()
+        self.scope.sources.iter().cloned().chain(sources.names()).collect_set()
     }
 }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use brooklet_core::compact::CompactCollect;
 use brooklet_core::data::Text;
 
 use super::Controller;
@@ -75,7 +76,7 @@ impl Controller {
     ) -> Vec<FormerTemplatesUpdate> {
         let former = self.set_aside.former_templates();
         let mut updates = Vec::from_iter(deleted.iter().filter_map(|id| former.after_deletion(id)));
-        let deleted: BTreeSet<&Text> = deleted.iter().collect();
+        let deleted: BTreeSet<&Text> = deleted.iter().collect_set();
         for (id, new) in &changes.rules {
             let Some(old) = catalog.find_rule(id).filter(|_| !deleted.contains(id)) else { continue };
             let new = new.as_ref().map(|new| &new.definition);
@@ -237,7 +238,7 @@ impl Controller {
     pub(super) async fn delete_unowned_lists(&self) -> Result<()> {
         let catalog = self.catalog();
         let is_unowned = |rule: &Text| catalog.find_rule(rule).is_none() && self.set_aside.ownership(rule).is_none();
-        let unowned = BTreeSet::from_iter(self.set_aside.rules_with_lists().into_iter().filter(is_unowned));
+        let unowned = self.set_aside.rules_with_lists().into_iter().filter(is_unowned).collect_set();
         let set_aside = self.set_aside.clone();
         blocking(move || unowned.iter().try_for_each(|rule| set_aside.clear(rule))).await
     }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use brooklet_core::compact::CompactCollect;
 use brooklet_core::data::Text;
 use brooklet_expr::Script;
 use brooklet_plan::Kept;
@@ -55,7 +56,7 @@ impl Controller {
 
         self.adopt_backlogs(reassignment);
         let dropped: Vec<_> = rules.iter().filter(|(_, rule)| rule.is_none()).map(|(id, _)| id.clone()).collect();
-        let mut touched: BTreeSet<_> = changed_rules.into_iter().filter(|id| rules[id].is_some()).collect();
+        let mut touched = changed_rules.into_iter().filter(|id| rules[id].is_some()).collect_set();
         self.supervisor.forget(&dropped, &deleted).await;
         self.tables.connect(&relations);
         self.catalog.publish(|mut catalog| {
@@ -101,7 +102,7 @@ impl Controller {
             let warning = self.supervisor.foresee_losses(&id, || draft.plan_of(&id))?;
             Some((id, warning))
         };
-        draft.affected_rules().into_iter().filter_map(warning).collect()
+        draft.affected_rules().into_iter().filter_map(warning).collect_map()
     }
 
     /// The running rules that need a schema of which `changes` has another text.
@@ -123,7 +124,7 @@ impl Controller {
             old.get(&new.id).is_some_and(|old| old.source != new.source || old.is_aggregate != new.is_aggregate)
         };
         let scripts = catalog.scripts();
-        let edited = BTreeSet::from_iter(scripts.iter().filter(|new| is_edited(new)).map(|new| new.id.clone()));
+        let edited = scripts.iter().filter(|new| is_edited(new)).map(|new| new.id.clone()).collect_set();
         if edited.is_empty() {
             return Vec::new();
         }

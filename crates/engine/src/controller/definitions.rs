@@ -1,5 +1,6 @@
 //! Changes to one stream, table, property set or queue.
 
+use brooklet_core::compact::CompactSort;
 use brooklet_core::data::{Row, RowError, Text};
 use brooklet_plan::{Relation, RelationKind};
 use brooklet_sql::{Alter, Object};
@@ -101,7 +102,7 @@ impl Controller {
         let users = self.supervisor.runs().filter(|(_, run)| run.queues.contains(&name));
         let mut users: Vec<_> = users.map(|(id, _)| id.clone()).collect();
         if !users.is_empty() {
-            users.sort_unstable();
+            users.compact_sort();
             return Err(ResourceRefusal::QueueInUse { name, rules: users }.into());
         }
         let deleted = self.queues.delete(queue).await;

@@ -3,6 +3,7 @@
 //! Invariant: all that an upgrade changes is written in one transaction, before any rule starts. So a folder whose
 //! upgrade was killed is either as the older build left it, or lacks only its new format version.
 
+use brooklet_core::compact::CompactCollect;
 use brooklet_store::{FORMAT_VERSION, Section};
 
 use super::Controller;
@@ -60,7 +61,7 @@ impl Controller {
             let declarations = records::load_relations(&store, &pending, &settings.limits)?;
             declarations.iter().for_each(|declaration| declaration.add_secrets_to(planner.secrets()));
             let relations = declarations.into_iter().map(|it| (it.relation.name.clone(), Some(it)));
-            let relations = tables.prepare(relations.collect())?;
+            let relations = tables.prepare(relations.collect_map())?;
             tables.connect(&relations);
             catalog.publish(|empty| relations.into_iter().fold(empty, |it, (name, new)| it.with_relation(&name, new)));
             claim_assignment(&store, settings.assignment, &catalog.get())?;

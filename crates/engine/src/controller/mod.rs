@@ -15,6 +15,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use brooklet_core::data::Text;
+use brooklet_core::tasks;
 use brooklet_plan::Kept;
 use brooklet_store::Store;
 pub use definitions::IfInUse;
@@ -159,7 +160,7 @@ impl Controller {
 
     /// Runs `task` until the engine shuts down.
     pub(crate) fn spawn(&mut self, task: impl Future<Output = ()> + Send + 'static) {
-        self.background_tasks.spawn(task);
+        self.background_tasks.spawn(tasks::boxed(task));
     }
 
     pub(crate) async fn start(&mut self) {

@@ -3,6 +3,7 @@
 //! Invariant: every link points to a lookup table that exists and is not a link. So following one
 //! takes a single step, and links cannot loop.
 
+use brooklet_core::compact::CompactSort;
 use brooklet_plan::{Catalog, Relation, RelationKind};
 
 use super::Draft;
@@ -14,7 +15,7 @@ impl Draft {
     pub fn links_to(&self, name: &str) -> Vec<String> {
         let mut links = self.names();
         links.retain(|link| self.relation(link).is_some_and(|it| it.link.as_deref() == Some(name)));
-        links.sort();
+        links.compact_sort();
         links.dedup();
         links
     }

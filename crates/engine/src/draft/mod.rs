@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 use brooklet_codec::Schemas;
 use brooklet_connector::{MEMORY, QUEUE, Role};
+use brooklet_core::compact::CompactCollect;
 use brooklet_core::data::Text;
 use brooklet_core::diagnostic::Step;
 use brooklet_core::settings::Review;
@@ -124,7 +125,7 @@ impl Draft {
     /// The rules that the draft puts, or whose streams or tables it redefines.
     pub(crate) fn affected_rules(&self) -> BTreeSet<Text> {
         let put = self.changes.rules.iter().filter(|(_, rule)| rule.is_some()).map(|(id, _)| id.clone());
-        put.chain(self.changes.relations.keys().flat_map(|name| self.users(name))).collect()
+        put.chain(self.changes.relations.keys().flat_map(|name| self.users(name))).collect_set()
     }
 
     /// The plan that a rule would have after the draft. It cannot run.

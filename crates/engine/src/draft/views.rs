@@ -2,6 +2,7 @@
 //!
 //! Invariant: a view can be planned when it is defined, and an edit of it is checked as an edit of all that reads it.
 
+use brooklet_core::compact::CompactSort;
 use brooklet_core::data::Text;
 use brooklet_core::diagnostic::{Excerpt, Focus};
 use brooklet_plan::{self as plan, Catalog, PlanError};
@@ -69,7 +70,7 @@ impl Draft {
             body.is_some_and(|body| body.select.outside_sources().iter().any(|read| read.source.name.text == name))
         };
         let mut views: Vec<_> = self.names().into_iter().map(Text::from).filter(reads_it).collect();
-        views.sort();
+        views.compact_sort();
         views.dedup();
         views
     }

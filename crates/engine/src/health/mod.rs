@@ -8,6 +8,7 @@ mod log;
 mod throughput;
 mod troubles;
 
+use brooklet_core::compact::CompactSort;
 use brooklet_core::data::Timestamp;
 pub use counts::{Loss, MessageCounts};
 pub(crate) use log::keep_logging;
@@ -148,7 +149,7 @@ impl Health {
             tables_behind: engine.tables().shared().behind(&lookups).iter().map(|table| table.trouble()).collect(),
         };
         let mut troubles = observation.troubles();
-        troubles.sort_by_key(|trouble| std::cmp::Reverse(trouble.state));
+        troubles.compact_sort_by_key(|trouble| std::cmp::Reverse(trouble.state));
         for trouble in &mut troubles {
             trouble.reason = engine.secrets().redact(&trouble.reason);
         }

@@ -2,6 +2,7 @@
 
 use brooklet_connector::queue::Scan;
 use brooklet_connector::{MEMORY, QUEUE};
+use brooklet_core::compact::CompactSort;
 use brooklet_core::data::{Text, Timestamp};
 use brooklet_core::topic::TopicFilter;
 use brooklet_plan::{Bounds, HistoryOption, Relation};
@@ -72,7 +73,7 @@ impl Keeper {
         let feeds = |(space, written): &(Space, TopicFilter)| *space == Space::Memory && written.overlaps(topics);
         let feeders = catalog.graph().rules().filter(|(_, dependencies)| dependencies.writes.iter().any(feeds));
         let mut rules: Vec<_> = feeders.map(|(rule, _)| rule.clone()).collect();
-        rules.sort();
+        rules.compact_sort();
         rules.into_iter().map(|rule| Self::Feeder { rule, topics: topics.clone() }).collect()
     }
 

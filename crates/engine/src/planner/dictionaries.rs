@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use brooklet_connector::lookup::LookupSource;
 use brooklet_connector::{Medium, Role};
+use brooklet_core::compact::CompactSort;
 use brooklet_core::data::{RowError, Schema, Text};
 use brooklet_core::settings::{Props, Review, SettingError};
 use brooklet_plan::{self as plan, Catalog, DictionarySpec, LayoutSpec, Relation, RelationKind};
@@ -69,7 +70,7 @@ fn keyed(name: &str, catalog: &dyn Catalog) -> Result<Arc<Relation>, SettingErro
 
 fn sorted<'a>(names: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
     let mut names: Vec<_> = names.collect();
-    names.sort_unstable();
+    names.compact_sort();
     names
 }
 

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use brooklet_core::compact::CompactCollect;
 use brooklet_core::data::Text;
 use brooklet_plan::Plan;
 use brooklet_store::Section;
@@ -33,7 +34,7 @@ impl SavedVersion {
         let catalog = planner.catalog();
         let read = plan.inputs.iter().map(|input| &input.relation).chain(&plan.lookups);
         let declared = read.filter_map(|relation| catalog.declaration(&relation.name));
-        let relations = declared.map(|it| (it.relation.name.clone(), it.sql.to_string())).collect();
+        let relations = declared.map(|it| (it.relation.name.clone(), it.sql.to_string())).collect_map();
         Some(Self { rule: definition.text.to_string(), relations })
     }
 

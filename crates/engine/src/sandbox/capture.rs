@@ -8,6 +8,7 @@ use brooklet_connector::{
     Addressing, BoxFuture, Connectivity, DeliveryError, DeliveryProgress, Sink, Transport, row_in,
 };
 use brooklet_core::clock::Clock;
+use brooklet_core::compact::CompactSort;
 use brooklet_core::data::{EncodedMessage, EncodedMessages, Text, Timestamp};
 use parking_lot::Mutex;
 
@@ -41,7 +42,7 @@ impl Capture {
     pub fn take(&self) -> Option<Vec<Sent>> {
         let mut captured = self.0.lock();
         let mut messages = std::mem::take(&mut captured.messages);
-        messages.sort_by(|a, b| (a.time, &a.rule, a.serial).cmp(&(b.time, &b.rule, b.serial)));
+        messages.compact_sort_by(|a, b| (a.time, &a.rule, a.serial).cmp(&(b.time, &b.rule, b.serial)));
         (captured.bytes <= MAX_BYTES).then_some(messages)
     }
 

@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use brooklet_codec::RESULT_COLUMN;
 use brooklet_connector::delivery::{TimedMessage, TimedMessages};
+use brooklet_core::compact::CompactSort;
 use brooklet_core::data::{Batch, Envelope, EventRef, Row, StateReader, Text, Timestamp, Value};
+use brooklet_core::tasks;
 use brooklet_store::StoreError;
 
 use super::lists::is_full_page;
@@ -133,7 +135,7 @@ impl Pages {
         }
         self.from = end;
         items.retain(|item| self.selection.takes(item));
-        items.sort_unstable_by_key(|item| item.id);
+        items.compact_sort_by_key(|item| item.id);
         Ok(Some(items))
     }
 
@@ -269,7 +271,7 @@ impl Engine {
             }
             Ok(retried)
         };
-        tokio::spawn(work).await.map_err(crate::internal_error)?
+        tasks::spawn(work).await.map_err(crate::internal_error)?
     }
 
     /// Deletes the selected things. It runs to its end even if this call is dropped.
@@ -288,7 +290,7 @@ impl Engine {
             }
             engine.checkpoint().await.map(|()| dropped)
         };
-        tokio::spawn(work).await.map_err(crate::internal_error)?
+        tasks::spawn(work).await.map_err(crate::internal_error)?
     }
 
     /// Visits the messages of the selected orphaned backlogs, on a thread that may block, until `visit` fails.

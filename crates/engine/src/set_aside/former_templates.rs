@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use brooklet_core::compact::CompactCollect;
 use brooklet_core::data::{StateError, Text};
 use brooklet_core::secrets::{KnownSecrets, hide_value};
 use brooklet_store::{Section, Store, StoreError};
@@ -52,7 +53,7 @@ fn only_templates(name: &str, value: Json) -> Option<Json> {
         Json::Object(members) => {
             let kept =
                 members.into_iter().filter_map(|(name, value)| Some((name.clone(), only_templates(&name, value)?)));
-            let members = serde_json::Map::from_iter(kept);
+            let members = kept.collect_members();
             (!members.is_empty()).then_some(Json::Object(members))
         }
         _ => None,

@@ -17,6 +17,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use brooklet_connector::delivery::NoRoom;
+use brooklet_core::compact::CompactCollect;
 use brooklet_core::data::{StateReader, StateWriter, Text};
 use brooklet_core::settings::Limits;
 use brooklet_store::{Section, Store, StoreError};
@@ -161,7 +162,7 @@ impl SetAside {
         let mut rules = self.rules_with_lists();
         rules.extend(self.backlogs.lock().keys().cloned());
         let totals = rules.into_iter().map(|rule| (self.totals(&rule), rule));
-        totals.filter(|(it, _)| it.bytes + it.orphaned + it.not_kept > 0).map(|(it, rule)| (rule, it)).collect()
+        totals.filter(|(it, _)| it.bytes + it.orphaned + it.not_kept > 0).map(|(it, rule)| (rule, it)).collect_map()
     }
 
     /// One name for each list.

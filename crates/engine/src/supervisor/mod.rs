@@ -14,6 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use brooklet_core::clock::Clock;
+use brooklet_core::compact::{CompactCollect, CompactSort};
 use brooklet_core::data::{Text, Timestamp};
 use brooklet_plan::Kept;
 use brooklet_store::Section;
@@ -125,7 +126,7 @@ impl Supervisor {
 
     /// The rules that run, or wait for their schedule or for another attempt.
     pub fn running_or_waiting(&self) -> BTreeSet<Text> {
-        self.runs.keys().chain(self.timers.keys()).cloned().collect()
+        self.runs.keys().chain(self.timers.keys()).cloned().collect_set()
     }
 
     /// Attaches every rule that should run. They wait for [`Supervisor::finish_boot`].
@@ -135,7 +136,7 @@ impl Supervisor {
         let catalog = self.catalog.get();
         // Those that were stopped for want of memory get only what the others leave.
         let mut rules: Vec<_> = catalog.rules().collect();
-        rules.sort_by_cached_key(|rule| self.needed_memory(&rule.definition.id));
+        rules.compact_sort_by_cached_key(|rule| self.needed_memory(&rule.definition.id));
         for rule in rules {
             rule.status.edit().since = now;
             self.load_counts(rule);

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use brooklet_core::compact::CompactCollect;
 use brooklet_core::data::{Row, RowError, Text, Value};
 use brooklet_core::diagnostic::Diagnostic;
 use brooklet_plan::{Query, Relation};
@@ -167,7 +168,7 @@ pub fn rows_for(query: &Query, dictionary: &Dictionary) -> Result<Vec<Row>, RowE
         Some(_) => query.table.options.key.iter().map(value_of).collect::<Option<Vec<_>>>().unwrap_or_default(),
         None => query.equalities().to_vec(),
     };
-    let (columns, key): (Vec<Text>, Vec<Value>) = key.into_iter().collect::<BTreeMap<_, _>>().into_iter().unzip();
+    let (columns, key): (Vec<Text>, Vec<Value>) = key.into_iter().collect_map().into_iter().unzip();
     let Some(lookup) = (!key.is_empty()).then(|| dictionary.lookup(&columns).ok()).flatten() else {
         return tokio::runtime::Handle::current().block_on(dictionary.rows());
     };

@@ -10,6 +10,7 @@ use brooklet_connector::{BoxFuture, Bucket, Connectivity, ConnectivityState, Loc
 use brooklet_core::clock::Clock;
 use brooklet_core::data::{Row, RowError, RowKind, RowRef, Text, Value};
 use brooklet_core::settings::SettingError;
+use brooklet_core::tasks;
 use brooklet_plan::Relation;
 use brooklet_table::{Change, TableForm};
 use foldhash::{HashMap, HashSet};
@@ -95,10 +96,10 @@ impl SharedTables {
                 Ok(bucket) => {
                     let booted = booted.clone();
                     let following = bucket.follow(copy.clone());
-                    task.spawn(async move {
+                    task.spawn(tasks::boxed(async move {
                         booted.cancelled().await;
                         following.await;
-                    });
+                    }));
                 }
                 Err(error) => copy.connectivity.down(error),
             }

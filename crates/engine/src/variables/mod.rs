@@ -14,6 +14,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use brooklet_core::compact::CompactCollect;
 use brooklet_core::secrets::{KnownSecrets, references};
 pub use error::VariableError;
 pub use position::{Position, Syntax};
@@ -37,7 +38,7 @@ impl Written {
     /// `None` where `text` names no variable.
     pub fn new(text: String, variable: Lookup<'_>) -> Option<Arc<Self>> {
         references(&text).next()?;
-        let values = references(&text).filter_map(|name| Some((name.to_owned(), variable(name)?))).collect();
+        let values = references(&text).filter_map(|name| Some((name.to_owned(), variable(name)?))).collect_map();
         Some(Arc::new(Self { text, values }))
     }
 

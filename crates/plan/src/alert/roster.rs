@@ -1,5 +1,6 @@
 //! The `RIGHT JOIN` of a silence alert, whose table lists the devices that should be reporting.
 
+use brooklet_core::compact::CompactSort;
 use brooklet_core::data::{Assignment, Column, Part, Text};
 use brooklet_core::diagnostic::Diagnostic;
 use brooklet_expr::Expr;
@@ -93,7 +94,7 @@ impl RosterPlan {
             Some((Column { name: name.into(), part: Part::FIRST }, Text::from(right.as_column()?.1)))
         };
         let mut echoes: Vec<_> = join.on.left_keys.iter().zip(&join.on.right_keys).filter_map(echo).collect();
-        echoes.sort();
+        echoes.compact_sort();
         echoes.dedup_by(|later, earlier| later.0 == earlier.0);
         *keys = key.iter().map(|name| Expr::column_of(*part, name.clone())).collect();
         // The devices of other nodes are not silent, only elsewhere.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use brooklet_core::compact::{CompactCollect, CompactSort};
 use brooklet_core::data::did_you_mean;
 use brooklet_core::diagnostic::Step;
 use brooklet_core::settings::{Props, SettingError};
@@ -92,7 +93,7 @@ impl Graph {
                 .in_context(format!("in the node `{name}`"))
                 .under([Step::member("nodes"), Step::member(name)])),
         };
-        let mut waiting: BTreeMap<_, _> = written.iter().map(read).collect::<Result<_, _>>()?;
+        let mut waiting = written.iter().map(read).try_collect_map()?;
         let feeders = read_edges(&edges, &waiting)?;
         if let Some(name) = sources.iter().find(|name| waiting.get(*name).is_none_or(|it| it.role != Role::Source)) {
             return Err(SettingError::about(
@@ -137,7 +138,7 @@ impl Graph {
     /// In the order of their names, which is that of the rule's actions.
     pub fn sinks(&self) -> Vec<&Node> {
         let mut sinks: Vec<_> = self.nodes.iter().filter(|node| node.role == Role::Sink).collect();
-        sinks.sort_by_key(|node| &node.name);
+        sinks.compact_sort_by_key(|node| &node.name);
         sinks
     }
 

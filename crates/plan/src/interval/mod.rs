@@ -8,6 +8,7 @@ mod stages;
 #[cfg(test)]
 mod tests;
 
+use brooklet_core::compact::CompactSort;
 use brooklet_core::data::Part;
 use brooklet_core::diagnostic::Diagnostic;
 use brooklet_expr::Expr;
@@ -134,7 +135,7 @@ fn candidates(
         }
     }
     let scope = &finder.lowering.scope;
-    candidates.sort_by_key(|bound| (!bound.is_explicit, !is_on_timestamps(bound, scope)));
+    candidates.compact_sort_by_key(|bound| (!bound.is_explicit, !is_on_timestamps(bound, scope)));
     // WITHIN is no term that could be tested on a pair, so it must be the bound.
     let is_within = |bound: &Bound| join.within.is_some() && bound.times == finder.own_times();
     if let Some(position) = candidates.iter().position(is_within) {

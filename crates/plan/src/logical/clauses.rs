@@ -1,5 +1,6 @@
 //! Resolves the clauses of a `SELECT`.
 
+use brooklet_core::compact::CompactSort;
 use brooklet_core::diagnostic::Diagnostic;
 use brooklet_core::settings::Limits;
 use brooklet_sql::{self as sql, AlertKind, ExprKind as K, JoinKind, Select};
@@ -91,7 +92,7 @@ impl<'q> Resolver<'_, 'q> {
             };
             joins.push(Join { syntax, source, kind, terms: Vec::new(), earlier: SourceSet::default() });
         }
-        joins.sort_by_key(|join| self.scope.sources[join.source].relation.kind != RelationKind::Stream);
+        joins.compact_sort_by_key(|join| self.scope.sources[join.source].relation.kind != RelationKind::Stream);
 
         self.visible = SourceSet::only(driver);
         for join in &mut joins {

@@ -17,6 +17,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use brooklet_core::compact::CompactCollect;
 use brooklet_core::data::StateError;
 use changes::Changes;
 pub(super) use file::{explain, open_file};
@@ -119,7 +120,7 @@ impl Database {
                 let entries = table.range(..)?;
                 entries
                     .map(|entry| Ok(entry.map(|(name, it)| (name.value().into(), value::unpack(it.value())))?))
-                    .collect()
+                    .try_collect_map()
             })?;
             for (name, value) in recent.in_section(section) {
                 match value {

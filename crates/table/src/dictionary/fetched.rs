@@ -6,6 +6,7 @@
 use std::sync::{Arc, Weak};
 
 use brooklet_core::data::{Key, Row, RowError, Text, Timestamp, Value};
+use brooklet_core::tasks;
 use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
@@ -152,7 +153,7 @@ impl Fetched {
         if !has_disk {
             return work();
         }
-        match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
+        match tasks::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
             Ok(state) => state,
             Err(Ok(panic)) => std::panic::resume_unwind(panic),
             // The runtime is shutting down, and takes this task with it.

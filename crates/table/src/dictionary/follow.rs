@@ -3,6 +3,7 @@
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use brooklet_core::tasks;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
@@ -24,7 +25,7 @@ impl Dictionary {
         let stop = CancellationToken::new();
         if is_followed {
             let loaded = source.version();
-            tokio::spawn(stop.clone().run_until_cancelled_owned(follow(Arc::downgrade(&self.state), source, loaded)));
+            tasks::spawn(stop.clone().run_until_cancelled_owned(follow(Arc::downgrade(&self.state), source, loaded)));
         }
         state.follower = Some(Arc::new(stop.drop_guard()));
     }
@@ -36,7 +37,7 @@ async fn follow(state: Weak<Mutex<State>>, source: Arc<dyn RemoteSource>, mut lo
     loop {
         tokio::time::sleep(POLL_PERIOD).await;
         let asked = source.clone();
-        let Ok(version) = tokio::task::spawn_blocking(move || asked.version()).await else { return };
+        let Ok(version) = tasks::spawn_blocking(move || asked.version()).await else { return };
         // Waiting for two looks to agree keeps clear of a file that is half written.
         let is_steady = std::mem::replace(&mut previous, version) == version;
         unsteady_polls = if is_steady { 0 } else { unsteady_polls + 1 };

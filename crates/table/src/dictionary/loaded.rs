@@ -4,8 +4,10 @@
 
 use std::sync::Arc;
 
+use brooklet_core::compact::CompactSort;
 use brooklet_core::data::{Key, Row, RowError, Text, Timestamp, Value};
 use brooklet_core::memory::Account;
+use brooklet_core::tasks;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
@@ -31,7 +33,7 @@ impl Snapshot {
         let mut indexes = Vec::new();
         if !primary_key.is_empty() {
             let mut columns = primary_key.to_vec();
-            columns.sort();
+            columns.compact_sort();
             let mut index = Index::with_capacity_and_hasher(rows.len(), Default::default());
             rows.retain(|row| {
                 let position = index.len() as u32;
@@ -118,7 +120,7 @@ impl Loaded {
         let now = self.supply.steady_clock.now();
         let expires = Lifetime::end(config.lifetime, now).max(now + MIN_LIFETIME);
         let memory = config.memory.account();
-        let snapshot = tokio::task::spawn_blocking(move || Snapshot::new(rows, &key, expires, memory)).await;
+        let snapshot = tasks::spawn_blocking(move || Snapshot::new(rows, &key, expires, memory)).await;
         self.snapshot.send_replace(Some(Arc::new(snapshot.map_err(|error| self.supply.error(error))?)));
         Ok(())
     }

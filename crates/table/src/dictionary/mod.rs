@@ -21,6 +21,7 @@ mod typing;
 use std::borrow::Cow;
 use std::sync::{Arc, Weak};
 
+use brooklet_core::compact::CompactSort;
 use brooklet_core::data::{Row, RowError, Text, Value, did_you_mean};
 use parking_lot::{Mutex, RwLock};
 use tokio_util::sync::DropGuard;
@@ -141,7 +142,7 @@ struct State {
 impl State {
     fn view(&mut self, columns: &[Text]) -> Result<Arc<View>, RowError> {
         let mut columns = columns.to_vec();
-        columns.sort();
+        columns.compact_sort();
         self.views.retain(|view| view.strong_count() > 0);
         if let Some(view) = self.views.iter().filter_map(Weak::upgrade).find(|view| view.columns == columns) {
             return Ok(view);

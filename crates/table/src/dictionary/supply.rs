@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use brooklet_core::clock::Clock;
 use brooklet_core::data::{Key, Row, RowError, Text};
+use brooklet_core::tasks;
 use foldhash::HashMap;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -138,6 +139,6 @@ impl Supply {
     }
 
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        tokio::spawn(self.retired.clone().run_until_cancelled_owned(task));
+        tasks::spawn(self.retired.clone().run_until_cancelled_owned(task));
     }
 }

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use brooklet_core::settings::{Props, write_yaml};
+use brooklet_core::compact::CompactSort;
+use brooklet_core::settings::Props;
 use brooklet_engine::ConfKind;
 use serde_json::{Map, Value as Json};
 
@@ -15,6 +16,7 @@ use crate::cli::Failure;
 use crate::cli::ekuiper_config::{CONNECTION_FILE, source_file};
 use crate::ekuiper::bundle::{DataBundle, Part};
 use crate::ekuiper::scripts::ScriptDefinition;
+use crate::ekuiper::yaml::write_yaml;
 use crate::rule_files::script_file_text;
 
 pub const SECRETS: &str = "secrets.env";
@@ -69,7 +71,7 @@ fn rule_file(id: &str, text: &str, variables: &mut Variables) -> String {
     });
     members.insert("id".to_owned(), id.into());
     let mut members: Vec<_> = members.into_iter().collect();
-    members.sort_by_key(|(name, _)| RULE_MEMBERS.iter().position(|it| it == name).unwrap_or(usize::MAX));
+    members.compact_sort_by_key(|(name, _)| RULE_MEMBERS.iter().position(|it| it == name).unwrap_or(usize::MAX));
     let line = |(name, value): (String, Json)| {
         let value = match &value {
             Json::String(text) => text.replace("${", "$${").into(),

@@ -1,8 +1,8 @@
 //! Gets the bundle that is to be migrated.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 
+use brooklet_core::compact::CompactCollect;
 use brooklet_core::diagnostic::Diagnostic;
 use brooklet_core::settings::Limits;
 use brooklet_engine::ConfKind;
@@ -73,7 +73,7 @@ fn fetch(client: &Client) -> Result<(DataBundle, Vec<String>), Failure> {
 
     // The sets in its files and variables are not exported, but can be asked for.
     let relations = super::report::relations(&bundle).filter_map(|(.., it)| it.ok());
-    let mut connectors: BTreeSet<_> = relations.map(|it| it.relation.options.source_type.to_string()).collect();
+    let mut connectors = relations.map(|it| it.relation.options.source_type.to_string()).collect_set();
     for (.., rule) in bundle.items().filter(|(part, ..)| *part == Part::Rules) {
         connectors.extend(nodes(&parsed(rule), "source").map(|(connector, _)| connector.to_lowercase()));
     }

@@ -5,6 +5,7 @@
 
 use std::fmt::Write as _;
 
+use brooklet_core::compact::CompactCollect;
 use brooklet_core::secrets::{HIDDEN, hide_value, restore_value};
 use brooklet_core::settings::UrlPart;
 use brooklet_engine::variables::{Neighbours, Position, Syntax};
@@ -158,7 +159,7 @@ impl Variables {
                 let owner = real["nodeType"].as_str().unwrap_or(if owner.is_empty() { name } else { owner });
                 let member =
                     |(name, value): (&String, _)| (literally(name), self.walk(owner, name, value, &masked[name]));
-                members.iter().map(member).collect()
+                members.iter().map(member).collect_members().into()
             }
             (Json::Array(items), _) => {
                 items.iter().enumerate().map(|(at, item)| self.walk(owner, name, item, &masked[at])).collect()

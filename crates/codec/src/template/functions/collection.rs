@@ -1,5 +1,6 @@
 //! Lists and dicts.
 
+use brooklet_core::compact::CompactSort;
 use brooklet_core::data::{Row, RowError, RowRef, Value};
 use foldhash::HashSet;
 use indexmap::{IndexMap, IndexSet};
@@ -92,7 +93,7 @@ fn texts(call: &Call<'_>) -> Result<Vec<String>, RowError> {
 
 fn sort_alpha(call: &Call<'_>) -> Answer {
     let mut texts = texts(call)?;
-    texts.sort_unstable();
+    texts.compact_sort();
     Ok(list_of(texts))
 }
 

@@ -105,7 +105,7 @@ impl RowActionOptions {
                 values.push(assign(name, value)?);
             }
         }
-        values.sort_by_key(|(at, _)| *at);
+        values.sort_unstable_by_key(|(at, _)| *at);
         values.dedup();
         if let Some([(at, _), _]) = values.array_windows().find(|[first, second]| first.0 == second.0) {
             return Err(RowError::new(format_args!("it has two values for `{}`", table.columns[*at].name)).into());

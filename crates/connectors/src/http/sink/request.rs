@@ -4,11 +4,12 @@
 //! the fixed headers and parameters, and the token are added when it is sent, so that
 //! mending the rule mends the backlog.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use brooklet_codec::OPTIONAL_ATTRIBUTE;
 use brooklet_codec::compression::Compression;
 use brooklet_core::clock::Clock;
+use brooklet_core::compact::CompactCollect;
 use brooklet_core::data::{EncodedMessage, Row, RowError, Value};
 use brooklet_core::settings::{Props, SettingError, Subject, choose};
 use reqwest::Method;
@@ -106,7 +107,7 @@ impl Requests {
         let headers = Headers::new(late, around)?;
         of_rows.iter().for_each(|(name, text)| by_row(format!("headers.{name}"), text.clone()));
         // Which of these fields the token has is known only once there is one, so the row's go along.
-        for field in headers.reads().collect::<BTreeSet<_>>() {
+        for field in headers.reads().collect_set() {
             by_row(format!("{OPTIONAL_ATTRIBUTE}{field}"), format!("{{{{json (index . {:?})}}}}", field.as_str()));
         }
         if method.is_none()

@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use brooklet_core::tasks;
 use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 
@@ -39,7 +40,7 @@ impl OpenDurable {
         after: Option<SourceOffset>,
     ) -> Self {
         let shared = Arc::new(Shared { input: InputLog::new(outlet, connectivity, after), member: Mutex::default() });
-        Self { task: tokio::spawn(shared.clone().run(source, name.into())), shared }
+        Self { task: tasks::spawn(shared.clone().run(source, name.into())), shared }
     }
 
     fn stop(&self) {

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use brooklet_connector::BoxFuture;
 use brooklet_core::settings::{Limits, SettingError};
+use brooklet_core::tasks;
 use brooklet_core::topic::TopicStatistics;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -126,7 +127,7 @@ impl Pool {
         let (reporter, state) = watch::channel(State::Connecting);
         let connection = Connection::new(config.clone(), self.payload_limit, orders, reporter);
         let statistics = connection.statistics.clone();
-        let task = tokio::spawn(connection.run(session_lock));
+        let task = tasks::spawn(connection.run(session_lock));
         Handle { is_for_sinks, filters: Mutex::default(), commands, state, statistics, task }
     }
 

@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use brooklet_core::tasks;
 use brooklet_store::{Log, Section, Store, StoreError};
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -200,7 +201,7 @@ impl Sessions {
         let clean = Arc::new(Config { resumes_session: false, session_expiry_seconds: 0, ..config.clone() });
         let pool = self.pool.clone();
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-            runtime.spawn(async move { pool.probe(clean).await });
+            runtime.spawn(tasks::boxed(async move { pool.probe(clean).await }));
         }
     }
 

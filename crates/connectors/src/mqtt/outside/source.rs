@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use brooklet_broker::Message;
 use brooklet_core::data::{BATCH_ROWS, RowError};
+use brooklet_core::tasks;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
@@ -71,7 +72,7 @@ impl Source for OutsideSource {
                 run.clear();
             }
         };
-        Box::new(OpenOutside { member, task: tokio::spawn(read) })
+        Box::new(OpenOutside { member, task: tasks::spawn(read) })
     }
 
     fn open_durable(

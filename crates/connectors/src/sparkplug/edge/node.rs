@@ -11,10 +11,10 @@ use brooklet_connector::{Connectivity, DeliveryError};
 use brooklet_core::backoff::Backoff;
 use brooklet_core::clock::Clock;
 use brooklet_core::data::RowError;
+use brooklet_core::tasks;
 use brooklet_store::{Section, Store};
 use prost::Message;
 use tokio::sync::{Mutex, OwnedMutexGuard, mpsc, oneshot};
-use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -146,7 +146,7 @@ impl EdgeNode {
         self.held_identity = Some(held);
         let store = self.store.clone();
         let name = self.bd_seq_record();
-        if let Ok(Ok(Some(record))) = spawn_blocking(move || store.get(Section::Settings, &name)).await {
+        if let Ok(Ok(Some(record))) = tasks::spawn_blocking(move || store.get(Section::Settings, &name)).await {
             self.publisher.bd_seq = record.first().map_or(0, |last| last.wrapping_add(1));
         }
         Ok(())
@@ -155,7 +155,7 @@ impl EdgeNode {
     async fn store_bd_seq(&mut self) {
         let store = self.store.clone();
         let change = (Section::Settings, self.bd_seq_record(), Some(vec![self.publisher.bd_seq]));
-        if let Ok(Err(error)) = spawn_blocking(move || store.write([change])).await {
+        if let Ok(Err(error)) = tasks::spawn_blocking(move || store.write([change])).await {
             tracing::warn!("the bdSeq of the Sparkplug node {} cannot be stored: {error}", self.settings.identity());
         }
     }

@@ -8,6 +8,7 @@ use std::sync::{Arc, Weak};
 use brooklet_connector::{Connectivity, DeliveryError};
 use brooklet_core::clock::Clock;
 use brooklet_core::data::RowError;
+use brooklet_core::tasks;
 use brooklet_core::topic::TopicFilter;
 use brooklet_store::Store;
 use parking_lot::Mutex;
@@ -80,7 +81,7 @@ impl Nodes {
             let (commands, inbox) = mpsc::unbounded_channel();
             let stop = CancellationToken::new();
             let node = EdgeNode::new(settings.clone(), identity.clone(), self.store.clone(), clock, inbox);
-            let task = tokio::spawn(node.run(stop.clone()));
+            let task = tasks::spawn(node.run(stop.clone()));
             let running = Arc::new(Running { commands, stop: stop.drop_guard(), task });
             entries.push(Entry {
                 settings: settings.clone(),

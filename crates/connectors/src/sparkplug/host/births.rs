@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use brooklet_core::compact::CompactCollect;
 use brooklet_core::data::Text;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
@@ -184,7 +185,7 @@ impl Births {
     }
 
     pub fn to_offset(&self) -> Vec<u8> {
-        let nodes = BTreeMap::from_iter(self.nodes.iter().map(|(key, node)| (key, &node.declared)));
+        let nodes = self.nodes.iter().map(|(key, node)| (key, &node.declared)).collect_map();
         serde_json::to_vec(&nodes).unwrap_or_default()
     }
 

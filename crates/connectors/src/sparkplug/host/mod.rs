@@ -15,6 +15,7 @@ use brooklet_connector::pushed::OpenPushed;
 use brooklet_connector::{Connectivity, ConnectorContext, OpenSource, Outlet, Source, SourceError, SourceOffset};
 use brooklet_core::clock::Clock;
 use brooklet_core::settings::{Props, SettingError};
+use brooklet_core::tasks;
 use brooklet_core::topic::TopicFilter;
 use tokio_util::sync::CancellationToken;
 
@@ -95,7 +96,7 @@ impl Source for HostSource {
         let host = Host::new(self.0.clone(), births, Destination::Rules(outlet), connectivity);
         let stop = CancellationToken::new();
         let stopped = stop.clone();
-        let task = tokio::spawn(async move { Some(host.run(&stopped).await.to_offset()) });
+        let task = tasks::spawn(async move { Some(host.run(&stopped).await.to_offset()) });
         Box::new(OpenPushed::new(stop, task))
     }
 
@@ -107,7 +108,7 @@ impl Source for HostSource {
         offset: Option<SourceOffset>,
     ) -> Box<dyn OpenSource> {
         let input = Arc::new(InputLog::new(outlet, connectivity, offset));
-        let task = tokio::spawn(read_durably(self.0.clone(), name.into(), input.clone()));
+        let task = tasks::spawn(read_durably(self.0.clone(), name.into(), input.clone()));
         Box::new(OpenPushed::durable(input, task))
     }
 }

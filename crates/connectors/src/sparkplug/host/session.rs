@@ -9,6 +9,7 @@ use brooklet_connector::reconnect::{Interruption, Link, stay_connected};
 use brooklet_connector::{Connectivity, Outlet};
 use brooklet_core::backoff::Backoff;
 use brooklet_core::data::{BATCH_ROWS, Batch};
+use brooklet_core::tasks;
 use futures_util::FutureExt;
 use prost::Message as _;
 use tokio::time::{Instant, sleep_until};
@@ -176,7 +177,7 @@ impl Host {
         let nodes = Vec::from_iter(records.iter().map(|(node, _)| node.clone()));
         let storage = self.settings.storage.clone();
         let name = name.clone();
-        if let Ok(Err(error)) = tokio::task::spawn_blocking(move || storage.save(&name, records)).await {
+        if let Ok(Err(error)) = tasks::spawn_blocking(move || storage.save(&name, records)).await {
             tracing::warn!("the births of Sparkplug nodes cannot be stored: {error}");
             self.reader.births.keep_unsaved(nodes);
         }

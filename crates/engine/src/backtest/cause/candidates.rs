@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
+use brooklet_core::compact::CompactSort;
 use brooklet_core::data::{Batch, Text, Timestamp};
 use brooklet_plan::Relation;
 
@@ -189,7 +190,7 @@ impl Collector {
     fn into_rows(self) -> Vec<InputRow> {
         let mut all = Vec::from(self.rows);
         all.extend(self.others);
-        all.sort_by_key(|(place, _)| *place);
+        all.compact_sort_by_key(|(place, _)| *place);
         all.into_iter().map(|(_, row)| row).collect()
     }
 }

@@ -13,6 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
+use brooklet_core::compact::CompactCollect;
 use brooklet_core::data::{Event, Row, Text, Timestamp, counted};
 use brooklet_plan::Relation;
 
@@ -85,7 +86,7 @@ impl Explanation {
     pub fn rules(&self) -> BTreeSet<Text> {
         let senders = self.rows.iter().filter_map(|row| row.sender.clone());
         let upstream = self.upstream.iter().flat_map(|upstream| upstream.rules());
-        senders.chain(upstream).chain([self.rule.clone()]).collect()
+        senders.chain(upstream).chain([self.rule.clone()]).collect_set()
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use brooklet_core::compact::CompactCollect;
 use brooklet_core::settings::{Props, Refusal, Review, Subject};
 use brooklet_plan::Relation;
 use serde_json::{Map, Value as Json};
@@ -118,6 +119,6 @@ impl SetUsage {
             log_changes(&path, &changes);
             (!changes.is_empty()).then(|| (path, members.as_object().cloned()))
         };
-        planner.conf_keys().stored().into_iter().filter_map(rewrite).collect()
+        planner.conf_keys().stored().into_iter().filter_map(rewrite).collect_map()
     }
 }

@@ -2,13 +2,12 @@
 
 use std::fmt;
 
+use brooklet_core::data::no_break_space_hint;
 use figment::value::Value as Typed;
 use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value as Json};
 use serde_saphyr::{NonFiniteFloatPolicy, Options};
-
-use crate::data::no_break_space_hint;
 
 /// The properties that hold values for rows, and so mean a number as a number.
 const DATA_PROPERTIES: [&str; 2] = ["data", "indexValue"];
@@ -125,10 +124,10 @@ pub fn write_yaml(members: &Map<String, Json>) -> Result<String, YamlError> {
 
 #[cfg(test)]
 mod tests {
+    use brooklet_core::settings::Props;
     use serde_json::json;
 
     use super::*;
-    use crate::settings::Props;
 
     #[test]
     fn text_that_looks_like_something_else_stays_text() {
