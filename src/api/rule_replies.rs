@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 
-use brooklet_core::compact::CompactCollect;
 use brooklet_core::data::Text;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Serialize, Serializer};
