@@ -50,11 +50,13 @@ struct Lead {
     /// The first 16 bytes, and which of them count.
     head: u128,
     mask: u128,
+    /// That of `text`, which takes longer to tell it.
+    length: usize,
     text: Text,
 }
 
 impl Lead {
-    const NEVER: Self = Self { head: 1, mask: 0, text: Text::const_new("") };
+    const NEVER: Self = Self { head: 1, mask: 0, length: 0, text: Text::const_new("") };
 
     fn new(text: &str) -> Self {
         if text.is_empty() {
@@ -65,7 +67,7 @@ impl Lead {
         let size = text.len().min(16);
         head[..size].copy_from_slice(&text.as_bytes()[..size]);
         mask[..size].fill(0xff);
-        Self { head: u128::from_le_bytes(head), mask: u128::from_le_bytes(mask), text: text.into() }
+        Self { head: u128::from_le_bytes(head), mask: u128::from_le_bytes(mask), length: text.len(), text: text.into() }
     }
 
     #[inline(always)]
@@ -73,7 +75,7 @@ impl Lead {
         match rest.first_chunk() {
             Some(&head) => {
                 u128::from_le_bytes(head) & self.mask == self.head
-                    && (self.text.len() <= 16 || rest.starts_with(self.text.as_bytes()))
+                    && (self.length <= 16 || rest.starts_with(self.text.as_bytes()))
             }
             None => self.mask != 0 && rest.starts_with(self.text.as_bytes()),
         }
@@ -123,7 +125,7 @@ impl Keys {
     #[inline(always)]
     pub fn lead_in(&self, key: KeyId, rest: &[u8]) -> Option<usize> {
         let lead = &self.node(key).lead;
-        lead.starts(rest).then(|| lead.text.len())
+        lead.starts(rest).then_some(lead.length)
     }
 
     /// Notes that `lead` led from `parent` to the key `name`, in an object within `owner`. An empty lead is

@@ -27,7 +27,10 @@ pub fn scan(text: &str, start: usize) -> Result<(Scanned, usize), Box<Problem>> 
     let bytes = text.as_bytes();
     let negative = bytes.get(start) == Some(&b'-');
     let first = start + usize::from(negative);
-    let (whole, point) = digits(bytes, first, 0);
+    let (whole, point) = match eight_digits(bytes, first) {
+        Some(leading) => digits(bytes, first + 8, leading),
+        None => digits(bytes, first, 0),
+    };
     let count = point - first;
     if count == 0 {
         return Err(expected("a digit", first));
@@ -70,6 +73,20 @@ fn scan_rare(text: &str, start: usize, mut end: usize) -> Result<(Scanned, usize
     let float = || number.parse().ok().filter(|float: &f64| float.is_finite()).map(Scanned::Float);
     let scanned = number.parse().map(Scanned::Whole).or_else(|_| number.parse().map(Scanned::Big)).ok().or_else(float);
     Ok((scanned.ok_or_else(|| Cause::NumberOutOfRange.at(start))?, end))
+}
+
+/// The number that the eight bytes from `at` on spell, if they are all digits, as those of a timestamp are.
+#[inline]
+fn eight_digits(bytes: &[u8], at: usize) -> Option<u64> {
+    const EACH: u64 = u64::MAX / 255;
+    let digits = u64::from_le_bytes(*bytes.get(at..)?.first_chunk()?) ^ (EACH * u64::from(b'0'));
+    // Adding 6 carries into the high half of any byte above 9.
+    if (digits | digits.wrapping_add(EACH * 6)) & (EACH * 0xf0) != 0 {
+        return None;
+    }
+    let pairs = (digits * 10 + (digits >> 8)) & 0x00ff_00ff_00ff_00ff;
+    let fours = (pairs * 100 + (pairs >> 16)) & 0x0000_ffff_0000_ffff;
+    Some((fours & 0xffff) * 10_000 + (fours >> 32))
 }
 
 /// Appends the digits from `at` on to `value`, which wraps, and says where they end.

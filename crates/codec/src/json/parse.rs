@@ -3,8 +3,9 @@
 //! Invariant: text that cannot be read from end to end yields no row at all.
 
 use std::mem;
+use std::sync::Arc;
 
-use brooklet_core::data::{Batch, Envelope, Row, RowError, Shape, Value};
+use brooklet_core::data::{Batch, Envelope, Row, RowError, Shape, Text, Value, ValueList};
 use brooklet_core::settings::Limits;
 
 use super::firmware::{self, Repaired};
@@ -19,20 +20,20 @@ const MAX_DEPTH: usize = 512;
 /// A list that grew beyond so many values is not kept for reuse.
 const MAX_SPARE_LENGTH: usize = 1024;
 
-/// Where the values of an object or array go.
+/// Where the values of an object or array go. A debug build does not inline it, as deep nesting would overflow its stack.
 trait Stage {
     fn stage(&mut self, value: Value);
 }
 
 impl Stage for Batch {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn stage(&mut self, value: Value) {
         Batch::stage(self, value);
     }
 }
 
-impl Stage for Vec<Value> {
-    #[inline(always)]
+impl Stage for ValueList {
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn stage(&mut self, value: Value) {
         self.push(value);
     }
@@ -55,7 +56,7 @@ impl Container {
 pub struct Parser {
     keys: Keys,
     scratch: String,
-    spare_lists: Vec<Vec<Value>>,
+    spare_lists: Vec<ValueList>,
     depth_limit: usize,
     /// Whether whole numbers divide as integers.
     pub integers: bool,
@@ -93,7 +94,7 @@ impl Parser {
     pub fn value_of(&mut self, text: &str) -> Result<Value, RowError> {
         let mut list = self.spare_lists.pop().unwrap_or_default();
         let outcome = self.value(text, 0, Container::TOP, &mut list).and_then(|end| expect_end(text, end));
-        let value = list.pop().unwrap_or_default();
+        let value = list.last_mut().map(mem::take).unwrap_or_default();
         self.recycle(list);
         self.keys.trim();
         self.has_repaired = false;
@@ -183,7 +184,7 @@ impl Parser {
     /// Reads a value that stands where a row should, and notes its kind.
     #[cold]
     fn stray(&mut self, text: &str, at: usize, place: Container, kind: &mut Option<&'static str>) -> Step {
-        let mut list = Vec::new();
+        let mut list = ValueList::default();
         let end = self.value(text, at, place, &mut list)?;
         self.keys.trim();
         *kind = kind.or(list.first().map(Value::kind));
@@ -281,10 +282,19 @@ impl Parser {
                     Ok(found) => found,
                     Err(problem) => return self.repair(text, at, problem, out),
                 };
-                out.stage(string.into());
+                // Staged apart, a short string goes straight from registers to its place.
+                if string.len() <= size_of::<Text>() {
+                    out.stage(Value::Str(Text::new(string)));
+                } else {
+                    stage_long_string(string, out);
+                }
                 return Ok(end);
             }
-            Some(b'{') => self.object(text, at, place)?,
+            Some(b'{') => {
+                let (row, end) = self.object(text, at, place)?;
+                out.stage(Value::Object(row));
+                return Ok(end);
+            }
             Some(b'[') => self.array(text, at, place)?,
             _ if rest.starts_with(b"true") => (Value::Bool(true), at + 4),
             _ if rest.starts_with(b"false") => (Value::Bool(false), at + 5),
@@ -323,16 +333,14 @@ impl Parser {
     }
 
     #[inline(never)]
-    fn object(&mut self, text: &str, start: usize, place: Container) -> Result<(Value, usize), Box<Problem>> {
+    fn object(&mut self, text: &str, start: usize, place: Container) -> Result<(Arc<Row>, usize), Box<Problem>> {
         let mut list = self.spare_lists.pop().unwrap_or_default();
         let (last, end) = self.members(text, start, place, &mut list)?;
         let ending = self.keys.ending(last);
         let row = if ending.repeats_keys {
             last_of_each_key(&ending.shape, &mut list)
         } else {
-            let mut values = Vec::with_capacity(list.len());
-            values.append(&mut list);
-            Row::new(ending.shape.clone(), values)
+            Row::new(ending.shape.clone(), list.take_all())
         };
         self.recycle(list);
         Ok((row.into(), end))
@@ -343,13 +351,13 @@ impl Parser {
         let place = self.enter(place, start)?;
         let mut list = self.spare_lists.pop().unwrap_or_default();
         let end = elements(text, start, |at| self.value(text, at, place, &mut list))?;
-        let items = list.drain(..).collect();
+        let items = list.iter_mut().map(mem::take).collect();
         self.recycle(list);
         Ok((Value::Array(items), end))
     }
 
     #[inline]
-    fn recycle(&mut self, mut list: Vec<Value>) {
+    fn recycle(&mut self, mut list: ValueList) {
         if list.capacity() <= MAX_SPARE_LENGTH {
             list.clear();
             self.spare_lists.push(list);
@@ -372,6 +380,11 @@ fn elements(text: &str, start: usize, mut element: impl FnMut(usize) -> Step) ->
             _ => return Err(expected("`,` or `]`", at)),
         }
     }
+}
+
+#[inline(never)]
+fn stage_long_string(string: &str, out: &mut impl Stage) {
+    out.stage(string.into());
 }
 
 #[cold]

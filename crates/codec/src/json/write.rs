@@ -2,7 +2,7 @@
 
 use std::io::Write as _;
 
-use brooklet_core::data::{RowError, RowRef, Shape, ShapeMemo, Value, write_json_float};
+use brooklet_core::data::{RowError, RowRef, Shape, ShapeMemo, Value, write_json_float, write_json_integer};
 
 /// For each byte, the letter that follows the backslash of its escape, or 0 if it needs none.
 const ESCAPES: [u8; 256] = {
@@ -46,7 +46,13 @@ impl RowWriter {
         for Member { slot, lead, padding } in self.0.get(row.shape, |shape| members(shape)).iter() {
             lead.iter().for_each(|chunk| out.extend_from_slice(chunk));
             out.truncate(out.len() - padding);
-            write_value(&row.values[*slot], out).map_err(|error| within(&row.shape.columns()[*slot].name, &error))?;
+            // The usual kinds are spared a call of the general function, which is recursive.
+            match &row.values[*slot] {
+                Value::Int(whole) | Value::Whole(whole) => write_json_integer(out, *whole),
+                Value::Float(float) if float.is_finite() => write_json_float(out, *float),
+                Value::Str(text) => write_string(text, out),
+                other => write_value(other, out).map_err(|error| within(&row.shape.columns()[*slot].name, &error))?,
+            }
         }
         out.push(b'}');
         Ok(())
@@ -94,7 +100,7 @@ pub fn write_value(value: &Value, out: &mut Vec<u8>) -> Result<(), RowError> {
         Value::Null => out.extend_from_slice(b"null"),
         Value::Bool(true) => out.extend_from_slice(b"true"),
         Value::Bool(false) => out.extend_from_slice(b"false"),
-        Value::Int(whole) | Value::Whole(whole) => out.extend_from_slice(itoa::Buffer::new().format(*whole).as_bytes()),
+        Value::Int(whole) | Value::Whole(whole) => write_json_integer(out, *whole),
         Value::Big(big) => out.extend_from_slice(itoa::Buffer::new().format(*big).as_bytes()),
         Value::Float(float) if float.is_finite() => write_json_float(out, *float),
         Value::Float(_) => return Err(RowError::new(format!("{value} cannot be written as JSON"))),

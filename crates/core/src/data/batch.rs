@@ -9,7 +9,7 @@
 
 use std::sync::Arc;
 
-use super::{Meta, Row, RowError, RowRef, Shape, Timestamp, Value};
+use super::{Meta, Row, RowError, RowRef, Shape, Timestamp, Value, ValueList};
 
 /// How many rows a source aims to put in one batch, when that many are ready.
 pub const BATCH_ROWS: usize = 256;
@@ -115,7 +115,7 @@ struct Head {
 #[derive(Clone, Debug, Default)]
 pub struct Batch {
     heads: Vec<Head>,
-    values: Vec<Value>,
+    values: ValueList,
     /// Values from here on belong to a row that is still being built.
     committed: usize,
     shapes: Vec<Arc<Shape>>,
@@ -133,7 +133,7 @@ pub struct Batch {
 
 impl Batch {
     pub fn with_capacity(rows: usize, values: usize) -> Self {
-        Self { heads: Vec::with_capacity(rows), values: Vec::with_capacity(values), ..Self::default() }
+        Self { heads: Vec::with_capacity(rows), values: ValueList::with_capacity(values), ..Self::default() }
     }
 
     /// A batch in which each row is a result of its own.
@@ -210,14 +210,14 @@ impl Batch {
         self.heads.iter().rfind(|head| matches!(head.tag, Tag::FirstRow | Tag::FurtherRow)).map(|head| head.time)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn entry(&self, index: usize) -> Entry<'_> {
         self.read(&self.heads[index])
     }
 
     #[inline]
     pub fn entries(&self) -> impl ExactSizeIterator<Item = Entry<'_>> + Clone {
-        self.heads.iter().map(|head| self.read(head))
+        Entries { batch: self, heads: self.heads.iter() }
     }
 
     /// The rows alone.
@@ -303,9 +303,8 @@ impl Batch {
 
     /// Roughly the memory that the rows take, for the limits of queues.
     pub fn bytes(&self) -> usize {
-        let heap: usize = self.values.iter().map(Value::heap_bytes).sum();
         let failed: usize = self.faults.iter().filter_map(RowError::row).map(RowRef::bytes).sum();
-        size_of_val(self.heads.as_slice()) + size_of_val(self.values.as_slice()) + heap + failed
+        size_of_val(self.heads.as_slice()) + size_of_val(&self.values[..]) + self.values.heap_bytes() + failed
     }
 
     /// The next row starts a result. Without this call it joins the result of the row before it.
@@ -314,14 +313,25 @@ impl Batch {
         self.result_has_rows = false;
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, event: EventRef<'_>) {
         self.values.extend_from_slice(event.row.values);
         self.commit(event.row.shape, event.envelope);
     }
 
-    /// Copies an entry of another batch.
-    #[inline]
+    /// Moves the row at `index` of `other` here, as a result of its own. That row is left with nulls.
+    pub fn take_row(&mut self, other: &mut Self, index: usize) {
+        let head = other.heads[index];
+        debug_assert!(matches!(head.tag, Tag::FirstRow | Tag::FurtherRow));
+        let shape = &other.shapes[head.index as usize];
+        let first = head.first_value as usize;
+        self.values.take_from(&mut other.values, first..first + shape.len());
+        self.begin_result();
+        self.push_head(shape, head.time, head.kind, other.metas.get(head.meta as usize));
+    }
+
+    /// Copies an entry of another batch. It is always inlined, so that the caller's entry can stay in registers.
+    #[inline(always)]
     pub fn push_entry(&mut self, entry: Entry<'_>) {
         match entry {
             Entry::Row { event, starts_result } => {
@@ -336,14 +346,32 @@ impl Batch {
     }
 
     /// Adds a value to the row being built, which [`Batch::commit`] completes.
-    #[inline]
+    #[inline(always)]
     pub fn stage(&mut self, value: Value) {
         self.values.push(value);
+    }
+
+    /// As staging a clone of `value`, but quicker.
+    #[inline]
+    pub fn stage_copy(&mut self, value: &Value) {
+        self.values.push_copy(value);
+    }
+
+    /// Stages the value in each of `slots`.
+    #[inline]
+    pub fn stage_slots(&mut self, values: &[Value], slots: &[usize]) {
+        self.values.extend_from_slots(values, slots);
     }
 
     #[inline]
     pub fn stage_all(&mut self, values: &[Value]) {
         self.values.extend_from_slice(values);
+    }
+
+    /// As [`Batch::staged`], for reading. It spares the batch a look at each value when it is measured or dropped.
+    #[inline]
+    pub fn view_staged(&self) -> &[Value] {
+        &self.values[self.committed..]
     }
 
     #[inline]
@@ -358,16 +386,22 @@ impl Batch {
     }
 
     /// Makes a row of the staged values, which must be one for each column of `shape`.
-    #[inline]
+    #[inline(always)]
     pub fn commit(&mut self, shape: &Arc<Shape>, envelope: Envelope<'_>) {
+        self.push_head(shape, envelope.time, envelope.kind, envelope.meta);
+    }
+
+    /// Takes the parts of an envelope, since they are passed in registers and a whole one is copied.
+    #[inline(never)]
+    fn push_head(&mut self, shape: &Arc<Shape>, time: Timestamp, kind: RowKind, meta: Option<&Arc<Meta>>) {
         debug_assert_eq!(self.values.len() - self.committed, shape.len());
         self.heads.push(Head {
-            time: envelope.time,
+            time,
             first_value: self.committed as u32,
             index: index_of(&mut self.shapes, shape),
-            meta: envelope.meta.map_or(u32::MAX, |meta| index_of(&mut self.metas, meta)),
+            meta: meta.map_or(u32::MAX, |meta| index_of(&mut self.metas, meta)),
             tag: if self.result_has_rows { Tag::FurtherRow } else { Tag::FirstRow },
-            kind: envelope.kind,
+            kind,
         });
         self.committed = self.values.len();
         self.rows += 1;
@@ -409,7 +443,7 @@ impl Batch {
         for head in self.heads[first..].iter_mut().filter(|head| head.tag == Tag::Watermark) {
             head.tag = Tag::KeyWatermark;
             head.first_value = self.values.len() as u32;
-            self.values.push(key.clone());
+            self.values.push_copy(key);
         }
         self.committed = self.values.len();
     }
@@ -424,6 +458,29 @@ impl Batch {
         self.heads.push(Head { time, first_value: 0, index, meta: u32::MAX, tag, kind: RowKind::Upsert });
     }
 }
+
+/// The entries of a batch. Unlike a closure it is always inlined, so that an entry stays in registers.
+#[derive(Clone)]
+struct Entries<'a> {
+    batch: &'a Batch,
+    heads: std::slice::Iter<'a, Head>,
+}
+
+impl<'a> Iterator for Entries<'a> {
+    type Item = Entry<'a>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Entry<'a>> {
+        Some(self.batch.read(self.heads.next()?))
+    }
+
+    #[inline]
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        self.heads.size_hint()
+    }
+}
+
+impl ExactSizeIterator for Entries<'_> {}
 
 /// Where `item` is among the last few of `list`, to which it is added if it is not.
 #[inline]
@@ -456,6 +513,21 @@ mod tests {
             Entry::EmptyResult => "|-".to_owned(),
         };
         batch.entries().map(line).collect()
+    }
+
+    #[test]
+    fn a_row_that_is_taken_keeps_its_envelope_and_its_size() {
+        let meta = Arc::new(Meta::Memory { topic: "a".into() });
+        let rows = ["first", &"long".repeat(10)].map(|text| Row::from_pairs([("text", Value::from(text))]));
+        let envelope = Envelope { time: 7, kind: RowKind::Delete, meta: Some(&meta) };
+        let mut batch = Batch::of_rows(&rows, envelope);
+        let mut out = Batch::default();
+        out.take_row(&mut batch, 1);
+        let taken = out.events().next().unwrap().to_event();
+        assert_eq!(taken.row, rows[1]);
+        assert_eq!(out.bytes(), Batch::of_rows(&rows[1..], envelope).bytes());
+        assert_eq!((taken.time, taken.kind, taken.meta), (7, RowKind::Delete, Some(meta)));
+        assert_eq!(transcript(&batch), "|first|<nil>");
     }
 
     #[test]

@@ -28,6 +28,7 @@ pub struct EncodedMessages {
 }
 
 impl EncodedMessages {
+    #[inline]
     pub fn len(&self) -> usize {
         self.ends.len()
     }
@@ -47,7 +48,7 @@ impl EncodedMessages {
         self.hops = 0;
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, index: usize) -> EncodedMessage<'_> {
         let before = index.checked_sub(1).map_or_else(Ends::default, |previous| self.ends[previous]);
         let ends = self.ends[index];

@@ -18,6 +18,7 @@ mod suggest;
 mod text;
 mod time;
 mod value;
+mod value_list;
 mod wire;
 
 pub use assignment::{Assignment, PARTITION_LEVEL, SHARED_TABLE_PREFIX, partition_of};
@@ -25,7 +26,7 @@ pub use batch::{BATCH_ROWS, Batch, Entry, Envelope, Event, EventRef, Mark, RowKi
 pub use encoded_message::{EncodedMessage, EncodedMessages};
 pub use fault::{FaultCause, RowError};
 pub use meta::Meta;
-pub use number::{Number, write_json_float};
+pub use number::{Number, write_json_float, write_json_integer};
 pub use refined::Refined;
 pub use row::{Row, RowRef};
 pub use schema::{DataType, Field, Schema};
@@ -34,6 +35,7 @@ pub use suggest::{did_you_mean, nearest};
 pub use text::{counted, hex, no_break_space_hint};
 pub use time::{CLOCK_IS_SET_FROM, DateTime, MONTHS, Timestamp, now};
 pub use value::{Key, Value};
+pub use value_list::ValueList;
 pub use wire::{Persist, StateError, StateReader, StateWriter};
 
 /// A string that lives inline up to 24 bytes, as most names and readings do.

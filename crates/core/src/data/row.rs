@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use super::{Shape, Text, Value};
+use super::{Shape, Text, Value, ValueList};
 
 #[derive(Clone, Debug)]
 pub struct Row {
@@ -63,15 +63,16 @@ impl<'a> RowRef<'a> {
         self.shape.sorted_slots().map(move |slot| (self.shape.columns()[slot].name.as_str(), &self.values[slot]))
     }
 
-    #[inline]
     pub fn to_row(self) -> Row {
-        Row { shape: self.shape.clone(), values: self.values.into() }
+        let mut values = ValueList::with_capacity(self.values.len());
+        values.extend_from_slice(self.values);
+        Row { shape: self.shape.clone(), values: values.into_vec().into() }
     }
 
     /// Roughly the memory that keeping this row takes, for state limits.
     #[inline]
     pub fn bytes(self) -> usize {
-        size_of::<Row>() + size_of_val(self.values) + self.values.iter().map(Value::heap_bytes).sum::<usize>()
+        size_of::<Row>() + size_of_val(self.values) + Value::heap_bytes_of(self.values)
     }
 }
 

@@ -125,22 +125,54 @@ impl Value {
         }
     }
 
+    /// Makes this a copy of `source`. It is quickest where it already holds a value of that kind.
+    #[inline(always)]
+    pub fn copy_from(&mut self, source: &Self) {
+        match (self, source) {
+            (Self::Str(text), Self::Str(new)) if !text.is_heap_allocated() && !new.is_heap_allocated() => {
+                *text = new.clone()
+            }
+            (Self::Float(float), Self::Float(new)) => *float = *new,
+            (Self::Whole(whole), Self::Whole(new)) | (Self::Int(whole), Self::Int(new)) => *whole = *new,
+            (Self::Bool(flag), Self::Bool(new)) => *flag = *new,
+            (other, _) => other.replace_by_copy(source),
+        }
+    }
+
+    #[inline(never)]
+    fn replace_by_copy(&mut self, source: &Self) {
+        *self = source.clone();
+    }
+
+    /// Whether dropping it has anything to do.
+    #[inline(always)]
+    pub(super) fn owns_memory(&self) -> bool {
+        match self {
+            Self::Str(text) => text.is_heap_allocated(),
+            Self::Bytes(_) | Self::Array(_) | Self::Object(_) => true,
+            Self::Null | Self::Bool(_) | Self::Time(_) => false,
+            Self::Int(_) | Self::Whole(_) | Self::Big(_) | Self::Float(_) => false,
+        }
+    }
+
+    /// The sum of each value's [`Value::heap_bytes`].
+    pub fn heap_bytes_of(values: &[Self]) -> usize {
+        values.iter().map(Self::heap_bytes).sum()
+    }
+
     /// The memory that this holds beyond its own 24 bytes, for state limits.
     #[inline]
     pub fn heap_bytes(&self) -> usize {
-        match self {
-            Self::Str(text) if text.is_heap_allocated() => text.len(),
-            Self::Bytes(_) | Self::Array(_) | Self::Object(_) => self.shared_bytes(),
-            _ => 0,
-        }
+        if self.owns_memory() { self.owned_bytes() } else { 0 }
     }
 
     /// The recursive part of [`Value::heap_bytes`], apart so that the rest can be inlined.
     #[inline(never)]
-    fn shared_bytes(&self) -> usize {
+    fn owned_bytes(&self) -> usize {
         match self {
+            Self::Str(text) => text.len(),
             Self::Bytes(bytes) => bytes.len(),
-            Self::Array(items) => items.iter().map(|item| size_of::<Self>() + item.heap_bytes()).sum(),
+            Self::Array(items) => size_of_val(&items[..]) + Self::heap_bytes_of(items),
             Self::Object(row) => row.view().bytes(),
             _ => 0,
         }
@@ -189,7 +221,7 @@ impl PartialEq for Value {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::Str(a), Self::Str(b)) => a == b,
+            (Self::Str(a), Self::Str(b)) => is_same_text(a.as_bytes(), b.as_bytes()),
             (Self::Int(a) | Self::Whole(a), Self::Int(b) | Self::Whole(b)) => a == b,
             _ => self.cmp(other).is_eq(),
         }
@@ -197,6 +229,20 @@ impl PartialEq for Value {
 }
 
 impl Eq for Value {}
+
+/// Most keys are short, and comparing their two ends, which overlap, is quicker than a call of `memcmp`.
+#[inline]
+fn is_same_text(a: &[u8], b: &[u8]) -> bool {
+    fn have_same_ends<const N: usize>(a: &[u8], b: &[u8]) -> bool {
+        a.first_chunk::<N>() == b.first_chunk() && a.last_chunk::<N>() == b.last_chunk()
+    }
+    match a.len() {
+        length if length != b.len() => false,
+        4..8 => have_same_ends::<4>(a, b),
+        8..=16 => have_same_ends::<8>(a, b),
+        _ => a == b,
+    }
+}
 
 impl Hash for Value {
     #[inline]
@@ -312,6 +358,30 @@ mod tests {
         assert!(same_key(&b"on".to_vec().into(), &"on".into()));
         assert!(!same_key(&vec![0xff_u8].into(), &"\u{fffd}".into()));
         assert!(!same_key(&Value::Whole(9_007_199_254_740_993), &Value::Float(9_007_199_254_740_992.0)));
+    }
+
+    #[test]
+    fn a_copy_takes_the_kind_of_its_source() {
+        let long = "long".repeat(10);
+        let values = [Value::Null, Value::Int(1), Value::Whole(2), 2.5.into(), "a".into(), "b".into(), long.into()];
+        for mut target in values.clone() {
+            for source in values.iter().chain(values.iter().rev()) {
+                target.copy_from(source);
+                assert_eq!(format!("{target:?}"), format!("{source:?}"));
+            }
+        }
+    }
+
+    #[test]
+    fn strings_that_differ_in_any_one_place_are_not_equal() {
+        for length in 1..30 {
+            let text = "a".repeat(length);
+            assert_eq!(Value::from(text.clone()), Value::from(text.clone()));
+            assert_ne!(Value::from(text.clone()), Value::from(&text[1..]));
+            for at in 0..length {
+                assert_ne!(Value::from(text.clone()), Value::from(format!("{}b{}", &text[..at], &text[at + 1..])));
+            }
+        }
     }
 
     #[test]

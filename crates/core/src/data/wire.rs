@@ -75,12 +75,23 @@ impl StateWriter {
 
     /// Writes the same bytes as a `u128` of that value does, without its wide arithmetic.
     #[inline]
-    fn put_unsigned(&mut self, mut left: u64) {
-        while left >= 0x80 {
-            self.bytes.push(left as u8 | 0x80);
-            left >>= 7;
+    fn put_unsigned(&mut self, number: u64) {
+        if number < 0x80 { self.bytes.push(number as u8) } else { self.put_long(number) }
+    }
+
+    #[inline(never)]
+    fn put_long(&mut self, number: u64) {
+        const MORE_FOLLOWS: u64 = u64::from_le_bytes([0x80; 8]);
+        if number >> 56 != 0 {
+            return self.put(&u128::from(number));
         }
-        self.bytes.push(left as u8);
+        // Each step halves all the groups of bits at once, until every byte has seven.
+        let halves = (number & 0x0fff_ffff) | (number >> 28) << 32;
+        let quarters = (halves & 0x0000_3fff_0000_3fff) | (halves & 0x0fff_c000_0fff_c000) << 2;
+        let septets = (quarters & 0x007f_007f_007f_007f) | (quarters & 0x3f80_3f80_3f80_3f80) << 1;
+        let unused_bytes = septets.leading_zeros() / 8;
+        self.bytes.extend_from_slice(&(septets | MORE_FOLLOWS >> 8 >> (8 * unused_bytes)).to_le_bytes());
+        self.bytes.truncate(self.bytes.len() - unused_bytes as usize);
     }
 
     #[inline]
@@ -393,6 +404,11 @@ impl Persist for Row {
 
 impl Persist for Arc<Meta> {
     fn save(&self, into: &mut StateWriter) {
+        fn named<'a>(into: &'a mut StateWriter, kind: u8, name: &str) -> &'a mut StateWriter {
+            into.put(&kind);
+            into.put_bytes(name.as_bytes());
+            into
+        }
         match &**self {
             Meta::Mqtt { topic, qos, message_id, properties, retained } => {
                 into.put(&if retained.is_some() { 10u8 } else { 0 });
@@ -401,15 +417,12 @@ impl Persist for Arc<Meta> {
                 into.put(properties);
                 retained.iter().for_each(|fingerprint| into.put(fingerprint));
             }
-            Meta::Memory { topic } => into.put(&(1u8, topic.clone())),
-            Meta::File { path } => into.put(&(2u8, path.clone())),
-            Meta::Queue { queue, offset, time } => into.put(&((3u8, queue.clone()), (*offset, *time))),
-            Meta::Redis { channel } => into.put(&(8u8, channel.clone())),
-            Meta::Nats { subject, stored } => into.put(&((9u8, subject.clone()), *stored)),
-            Meta::Fields(row) => {
-                into.put(&(11u8, Text::default()));
-                into.put(row);
-            }
+            Meta::Memory { topic } => _ = named(into, 1, topic),
+            Meta::File { path } => _ = named(into, 2, path),
+            Meta::Queue { queue, offset, time } => named(into, 3, queue).put(&(*offset, *time)),
+            Meta::Redis { channel } => _ = named(into, 8, channel),
+            Meta::Nats { subject, stored } => named(into, 9, subject).put(stored),
+            Meta::Fields(row) => named(into, 11, "").put(row),
         }
     }
 
@@ -517,6 +530,17 @@ mod tests {
         let mut writer = StateWriter::default();
         writer.put(&batch);
         writer.into_bytes()
+    }
+
+    #[test]
+    fn numbers_of_every_length_are_written_as_wide_ones_are() {
+        for number in (0..64).flat_map(|bits| [1 << bits, u64::MAX >> bits, 0xa5c3_96e1_7b2d_48f0 >> bits]) {
+            let mut narrow = StateWriter::default();
+            narrow.put(&number);
+            let mut wide = StateWriter::default();
+            wide.put(&u128::from(number));
+            assert_eq!(narrow.as_bytes(), wide.as_bytes(), "{number}");
+        }
     }
 
     #[test]
