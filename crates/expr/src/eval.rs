@@ -2,9 +2,9 @@
 //!
 //! Invariant: what already exists, in the row or in the expression, is borrowed and not copied.
 
-use std::borrow::Cow;
+use std::borrow::{Borrow, Cow};
 
-use brooklet_core::data::{EventRef, Key, RowError, Value};
+use brooklet_core::data::{EventRef, Key, RowError, RowRef, Value};
 
 use super::Context;
 use super::access::{NULL, element, slice};
@@ -26,10 +26,20 @@ impl Expr {
         self.on(&event, cx).map(Cow::into_owned)
     }
 
+    /// The value of a column or a constant, where it lies. `None` for an expression that must be evaluated.
+    #[inline(always)]
+    pub fn in_place<'a>(&'a mut self, row: RowRef<'a>) -> Option<&'a Value> {
+        match &mut self.0 {
+            Node::Column(column) => Some(column.read(row)),
+            Node::Literal(value) | Node::Folded(value) => Some(value),
+            _ => None,
+        }
+    }
+
     /// The expression as a condition: null is false, and anything else but a boolean is an error.
-    #[inline]
-    pub fn test(&mut self, event: EventRef<'_>, cx: &Context<'_>) -> Result<bool, RowError> {
-        self.holds(&event, cx)
+    #[inline(always)]
+    pub fn test<'a>(&mut self, event: impl Borrow<EventRef<'a>>, cx: &Context<'_>) -> Result<bool, RowError> {
+        self.holds(event.borrow(), cx)
     }
 
     /// Leaves are read in place; only a compound expression costs a call.
@@ -55,12 +65,27 @@ impl Expr {
     }
 }
 
-/// Fills `key` with the value of each expression.
-#[inline]
-pub fn eval_key(parts: &mut [Expr], event: EventRef<'_>, cx: &Context<'_>, key: &mut Key) -> Result<(), RowError> {
-    key.clear();
-    for part in parts {
-        key.push(part.on(&event, cx)?.into_owned());
+/// Fills `key` with the value of each expression. After an error it holds no key.
+#[inline(always)]
+pub fn eval_key<'a>(
+    parts: &mut [Expr],
+    event: impl Borrow<EventRef<'a>>,
+    cx: &Context<'_>,
+    key: &mut Key,
+) -> Result<(), RowError> {
+    fill_key(parts, event.borrow(), cx, key)
+}
+
+/// Overwrites the last key in place, since its values are nearly always of the same kinds.
+fn fill_key(parts: &mut [Expr], event: &EventRef<'_>, cx: &Context<'_>, key: &mut Key) -> Result<(), RowError> {
+    if key.len() != parts.len() {
+        key.resize(parts.len(), Value::Null);
+    }
+    for (part, slot) in parts.iter_mut().zip(key.iter_mut()) {
+        match part.in_place(event.row) {
+            Some(value) => slot.copy_from(value),
+            None => *slot = part.0.eval(event, cx)?.into_owned(),
+        }
     }
     Ok(())
 }

@@ -49,24 +49,24 @@ impl Accumulator {
     }
 
     /// Takes what [`Aggregate::read`](super::Aggregate::read) gave.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, value: &Value) {
         match self {
             Self::Count(count) => *count += 1,
             Self::Sum(sum) => sum.add(value),
-            Self::Spread(spread) => value.as_f64().into_iter().for_each(|number| spread.add(number)),
             Self::Extreme(side, best) => {
                 if beats(value, best, *side) {
-                    *best = value.clone();
+                    best.copy_from(value);
                 }
             }
-            Self::Last(last) => *last = Some(value.clone()),
             _ => self.collect(value),
         }
     }
 
     fn collect(&mut self, value: &Value) {
         match (self, value) {
+            (Self::Spread(spread), _) => value.as_f64().into_iter().for_each(|number| spread.add(number)),
+            (Self::Last(last), _) => last.get_or_insert_default().copy_from(value),
             (Self::First(first @ None), _) => *first = Some(value.clone()),
             (Self::Best(side, best), _) => super::picking::keep_better(best, value, *side),
             (Self::Values(values), _) => _ = values.set_if_absent(value, &Value::Null),
@@ -179,9 +179,15 @@ pub(super) fn is_number(value: &Value) -> bool {
 /// maximum of some readings, and any value beats null.
 #[inline]
 pub(super) fn beats(value: &Value, best: &Value, side: Ordering) -> bool {
-    if let (Value::Float(value), Value::Float(best)) = (value, best) {
-        return value.partial_cmp(best) == Some(side);
+    match (value, best) {
+        (Value::Float(value), Value::Float(best)) => value.partial_cmp(best) == Some(side),
+        (Value::Int(value) | Value::Whole(value), Value::Int(best) | Value::Whole(best)) => value.cmp(best) == side,
+        _ => beats_other_kind(value, best, side),
     }
+}
+
+#[inline(never)]
+fn beats_other_kind(value: &Value, best: &Value, side: Ordering) -> bool {
     let alike = discriminant(value) == discriminant(best) || (is_number(value) && is_number(best));
     value.cmp(best) == if alike { side } else { Ordering::Less }
 }

@@ -159,6 +159,44 @@ impl Aggregate {
         matches!(self.kind, Kind::Collect | Kind::Merge | Kind::Deduplicate { .. })
     }
 
+    /// Puts what [`Aggregate::read`] gives into `input`, which an error leaves empty.
+    #[inline(always)]
+    pub fn read_into(
+        &mut self,
+        event: &EventRef<'_>,
+        cx: &Context<'_>,
+        input: &mut Option<Value>,
+    ) -> Result<(), RowError> {
+        // Most aggregates take a number straight from a column, and it then overwrites that of the row before.
+        if self.filter.is_none()
+            && self.row.is_none()
+            && self.time_reader.is_none()
+            && let Some(earlier) = input
+            && let Some(value) = self.argument.in_place(event.row)
+            && match self.kind {
+                Kind::Count => !value.is_null(),
+                Kind::Merge => false,
+                _ => is_number(value),
+            }
+        {
+            earlier.copy_from(value);
+            return Ok(());
+        }
+        self.evaluate_into(event, cx, input)
+    }
+
+    #[inline(never)]
+    fn evaluate_into(
+        &mut self,
+        event: &EventRef<'_>,
+        cx: &Context<'_>,
+        input: &mut Option<Value>,
+    ) -> Result<(), RowError> {
+        *input = None;
+        *input = self.read(*event, cx)?;
+        Ok(())
+    }
+
     /// What the row gives to this aggregate, if anything.
     #[inline]
     pub fn read(&mut self, event: EventRef<'_>, cx: &Context<'_>) -> Result<Option<Value>, RowError> {

@@ -5,6 +5,7 @@
 //! sorted. Those that gather rows merge afresh, since their totals would take quadratic memory.
 
 use std::collections::VecDeque;
+use std::hint::black_box;
 
 use brooklet_core::data::{StateError, StateReader, StateWriter, Value};
 
@@ -86,6 +87,14 @@ impl Moving {
     /// Of a `min` or `max`, a number that it holds, or failing that any other value.
     pub fn extreme(&self) -> Option<&Value> {
         self.older_total().into_iter().chain([&self.total]).filter_map(Accumulator::extreme).min()
+    }
+
+    /// Reads the panes that the next push and pop will need, to bring them into the processor's cache.
+    #[inline]
+    pub fn prefetch(&self) {
+        let is_count = |pane: &Accumulator| matches!(pane, Accumulator::Count(_));
+        black_box(self.panes.front().is_some_and(is_count));
+        black_box(self.panes.back().is_some_and(is_count));
     }
 
     #[inline]

@@ -62,7 +62,8 @@ impl Sum {
     }
 
     fn as_float(&self) -> f64 {
-        self.integers as f64 + self.floats
+        // Converting an i128 is a library call.
+        i64::try_from(self.integers).map_or_else(|_| self.integers as f64, |integers| integers as f64) + self.floats
     }
 }
 
