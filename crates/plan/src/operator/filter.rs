@@ -23,7 +23,7 @@ impl Condition {
     }
 
     #[inline]
-    pub fn passes(&mut self, event: EventRef<'_>, cx: Context<'_>) -> Result<bool, RowError> {
+    pub fn passes(&mut self, event: &EventRef<'_>, cx: Context<'_>) -> Result<bool, RowError> {
         let passes = self.expr.test(event, &cx.with_hits(self.hits))?;
         if passes {
             self.hits.record(event.envelope.time);

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use brooklet_core::data::{Batch, DataType, Entry, EventRef, RowError, RowRef, Value};
+use brooklet_core::data::{Batch, DataType, Entry, EventRef, RowError, RowRef, Value, ValueList};
 use brooklet_expr::{Context, Converter, Expr};
 use brooklet_table::{Fetch, Lookup, Matches};
 
@@ -36,7 +36,7 @@ enum Exception {
 }
 
 struct Keys {
-    values: Vec<Value>,
+    values: ValueList,
     /// By the number of the row.
     exceptions: Vec<(usize, Exception)>,
 }
@@ -56,18 +56,28 @@ pub struct Answered<'a> {
 
 impl Probing {
     #[inline]
-    fn add_key(&mut self, event: EventRef<'_>, cx: &Context<'_>, keys: &mut Vec<Value>) -> Option<Exception> {
+    fn add_key(&mut self, event: EventRef<'_>, cx: &Context<'_>, keys: &mut ValueList) -> Option<Exception> {
         let start = keys.len();
         let width = self.exprs.len();
-        if let Err(error) = self.exprs.iter_mut().try_for_each(|expr| expr.value(event, cx).map(|it| keys.push(it))) {
-            keys.resize(start + width, Value::Null);
-            return Some(Exception::Failed(error));
+        for expr in &mut self.exprs {
+            if let Some(value) = expr.in_place(event.row) {
+                keys.push_copy(value);
+                continue;
+            }
+            match expr.value(event, cx) {
+                Ok(value) => keys.push(value),
+                Err(error) => {
+                    (keys.len()..start + width).for_each(|_| keys.push_copy(&Value::Null));
+                    return Some(Exception::Failed(error));
+                }
+            }
         }
         for (slot, data_type) in (start..).zip(&self.types) {
             let Some(data_type) = data_type else { continue };
             let converted = self.converter.probe(&keys[slot], data_type).unwrap_or_default();
             if self.tries_unconverted && keys.len() == start + width && converted != keys[slot] {
-                keys.extend_from_within(start..);
+                let original = keys[start..].to_vec();
+                keys.extend_from_slice(&original);
             }
             keys[slot] = converted;
         }
@@ -101,10 +111,14 @@ impl Prober {
     }
 
     fn keys(&mut self, batch: &Batch, cx: &Context<'_>) -> Keys {
-        let mut values = Vec::with_capacity(batch.row_count() * self.probing.exprs.len());
-        let rows = batch.events().enumerate();
-        let exceptions = rows.filter_map(|(row, event)| Some((row, self.probing.add_key(event, cx, &mut values)?)));
-        Keys { exceptions: exceptions.collect(), values }
+        let mut values = ValueList::with_capacity(batch.row_count() * self.probing.exprs.len());
+        let mut exceptions = Vec::new();
+        for (row, event) in batch.events().enumerate() {
+            if let Some(exception) = self.probing.add_key(event, cx, &mut values) {
+                exceptions.push((row, exception));
+            }
+        }
+        Keys { values, exceptions }
     }
 
     /// Calls `each` for every row, and copies the other entries to `out` in their places.

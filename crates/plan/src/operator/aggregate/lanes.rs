@@ -7,6 +7,8 @@ use brooklet_expr::aggregates::Moving;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
+use super::is_same_key;
+
 /// One group across the panes.
 #[derive(Debug)]
 pub struct Lane {
@@ -38,6 +40,12 @@ impl Lanes {
         lanes.saturating_sub(1) * size_of::<(Key, Lane)>()
     }
 
+    /// The lane that is kept outside the table, which in most partitions is the only one.
+    #[inline]
+    pub fn inline(&self) -> Option<&Lane> {
+        self.inline.as_ref().map(|(_, lane)| lane)
+    }
+
     pub fn get(&self, key: &Key) -> Option<&Lane> {
         match &self.inline {
             Some((known, lane)) if known == key => Some(lane),
@@ -45,10 +53,10 @@ impl Lanes {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get_mut(&mut self, key: &Key) -> Option<&mut Lane> {
         match &mut self.inline {
-            Some((known, lane)) if *known == *key => Some(lane),
+            Some((known, lane)) if is_same_key(known, key) => Some(lane),
             _ => self.table.get_mut(key),
         }
     }

@@ -16,7 +16,7 @@ mod queue;
 mod saved;
 mod tally;
 
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -166,16 +166,34 @@ impl Fold {
 
     /// Folds a row into `pane`, which is to follow the panes of `earlier`. A row whose condition or
     /// key fails becomes a fault in `out`, and gives `false`.
-    #[inline]
     pub fn add(
         &mut self,
-        event: EventRef<'_>,
+        event: &EventRef<'_>,
         pane: &mut Pane,
         earlier: Option<&PaneQueue>,
         cx: &Context<'_>,
         out: &mut Batch,
     ) -> bool {
         self.try_add(event, pane, earlier, cx, out).map_err(|error| out.push_fault(error.of(event.row))).is_ok()
+    }
+
+    /// Adds a row to `queue` as a pane of its own, at `position`. It fails as in [`Fold::add`].
+    pub fn add_as_pane(
+        &mut self,
+        event: &EventRef<'_>,
+        queue: &mut PaneQueue,
+        position: i64,
+        cx: &Context<'_>,
+        out: &mut Batch,
+    ) {
+        match self.read(event, cx) {
+            Ok(true) => {
+                self.screen(event, queue, None, out);
+                queue.push_row(self, position, event);
+            }
+            Ok(false) => {}
+            Err(error) => out.push_fault(error.of(event.row)),
+        }
     }
 
     /// Text in a `min` or `max` proves to be a bad reading only once a number follows it.
@@ -194,7 +212,7 @@ impl Fold {
     #[inline]
     fn try_add(
         &mut self,
-        event: EventRef<'_>,
+        event: &EventRef<'_>,
         pane: &mut Pane,
         earlier: Option<&PaneQueue>,
         cx: &Context<'_>,
@@ -204,13 +222,13 @@ impl Fold {
             return Ok(());
         }
         self.screen(event, pane, earlier, out);
-        pane.add(self, self.as_first_row(event));
+        pane.add(self, event);
         Ok(())
     }
 
     /// Leaves out and reports the bad values of the row last read.
-    #[inline]
-    fn screen(&mut self, event: EventRef<'_>, pane: &impl Extremes, earlier: Option<&PaneQueue>, out: &mut Batch) {
+    #[inline(always)]
+    fn screen(&mut self, event: &EventRef<'_>, pane: &impl Extremes, earlier: Option<&PaneQueue>, out: &mut Batch) {
         if self.may_clash {
             self.leave_out_clashes(pane, earlier);
         }
@@ -224,13 +242,13 @@ impl Fold {
 
     /// What is kept of a row if it is the first of its group.
     #[inline]
-    fn as_first_row<'a>(&'a self, event: EventRef<'a>) -> EventRef<'a> {
+    fn as_first_row<'a>(&'a self, event: &EventRef<'a>) -> EventRef<'a> {
         let row = match &self.narrow_row {
             Some(narrow_row) => narrow_row.view(),
             None if self.forgets_first => RowRef { shape: &self.no_columns, values: &[] },
             None => event.row,
         };
-        EventRef { row, ..event }
+        EventRef { row, envelope: event.envelope }
     }
 
     /// The key of the row last read.
@@ -247,23 +265,24 @@ impl Fold {
 
     /// Computes the row's key and inputs. Gives `false` if it fails the condition.
     #[inline]
-    pub(super) fn read(&mut self, event: EventRef<'_>, cx: &Context<'_>) -> Result<bool, RowError> {
+    pub(super) fn read(&mut self, event: &EventRef<'_>, cx: &Context<'_>) -> Result<bool, RowError> {
         if let Some(condition) = &mut self.condition
             && !condition.test(event, cx)?
         {
             self.rejected.note();
             return Ok(false);
         }
-        eval_key(&mut self.keys, event, cx, &mut self.key)?;
+        if !self.keys.is_empty() {
+            eval_key(&mut self.keys, event, cx, &mut self.key)?;
+        }
         if let Some(narrow_row) = &mut self.narrow_row {
             narrow_row.copy_from(event.row);
         }
         self.may_clash = false;
         for (aggregate, input) in self.aggregates.iter_mut().zip(&mut self.inputs) {
-            *input = aggregate.read(event, cx).unwrap_or_else(|error| {
+            if let Err(error) = aggregate.read_into(event, cx, input) {
                 self.bad_input.get_or_insert(error);
-                None
-            });
+            }
             self.may_clash |= input.as_ref().is_some_and(|value| aggregate.may_clash(value));
         }
         Ok(true)
@@ -288,9 +307,9 @@ impl Fold {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn hash(&self, key: &[Value]) -> u64 {
-        self.hasher.hash_one(key)
+        hash_key(&self.hasher, key)
     }
 
     /// Adds one row to the current result of `out`.
@@ -341,6 +360,29 @@ impl Fold {
 /// `shape`, followed by more columns.
 pub fn extended(shape: &Shape, columns: &[Column]) -> Arc<Shape> {
     Shape::new(shape.columns().iter().chain(columns).cloned())
+}
+
+/// The hash of a key, among keys that all have the same number of values.
+#[inline(always)]
+pub fn hash_key(hasher: &RandomState, key: &[Value]) -> u64 {
+    let mut state = hasher.build_hasher();
+    for value in key {
+        match value {
+            Value::Str(text) => text.as_str().hash(&mut state),
+            other => other.hash(&mut state),
+        }
+    }
+    state.finish()
+}
+
+/// As `==`, which for slices is not inlined.
+#[inline(always)]
+pub fn is_same_key(a: &[Value], b: &[Value]) -> bool {
+    match (a, b) {
+        ([], []) => true,
+        ([a], [b]) => *a == *b,
+        _ => a == b,
+    }
 }
 
 /// Roughly the memory that a key holds beyond its own size.

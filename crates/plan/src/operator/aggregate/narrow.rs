@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use brooklet_core::data::{Column, Part, RowRef, Shape, ShapeMemo, Text, Value};
+use brooklet_core::data::{Column, Part, RowRef, Shape, ShapeMemo, Text, ValueList};
 
 /// A copy of the latest row, with only its used and hidden columns.
 #[derive(Debug)]
@@ -10,7 +10,7 @@ pub struct NarrowRow {
     used_columns: Vec<Text>,
     layouts: ShapeMemo<Layout>,
     shape: Arc<Shape>,
-    values: Vec<Value>,
+    values: ValueList,
 }
 
 #[derive(Debug)]
@@ -31,7 +31,7 @@ impl Layout {
 
 impl NarrowRow {
     pub fn new(used_columns: Vec<Text>) -> Self {
-        Self { used_columns, layouts: ShapeMemo::default(), shape: Shape::new([]), values: Vec::new() }
+        Self { used_columns, layouts: ShapeMemo::default(), shape: Shape::new([]), values: ValueList::default() }
     }
 
     #[inline]
@@ -41,7 +41,7 @@ impl NarrowRow {
             self.shape = layout.shape.clone();
         }
         self.values.clear();
-        self.values.extend(layout.slots.iter().map(|&slot| row.values[slot].clone()));
+        self.values.extend_from_slots(row.values, &layout.slots);
     }
 
     #[inline]

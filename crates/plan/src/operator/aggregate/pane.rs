@@ -2,12 +2,14 @@
 //!
 //! Invariant: memory grows with the groups and not with the rows, unless the query asks for the rows.
 
+use std::hint::black_box;
+
 use brooklet_core::clock::ClockStep;
 use brooklet_core::data::{Batch, Event, EventRef, Key, StateError, StateReader, StateWriter, Value};
 use brooklet_expr::aggregates::{Accumulator, Aggregate};
 use hashbrown::HashTable;
 
-use super::{Bounds, Extremes, Fold, key_bytes};
+use super::{Bounds, Extremes, Fold, is_same_key, key_bytes};
 
 #[derive(Clone, Debug)]
 pub(super) struct Group {
@@ -44,30 +46,20 @@ impl Pane {
         self.bytes
     }
 
-    #[inline]
+    #[inline(always)]
     fn find(&self, fold: &Fold) -> Option<usize> {
         if fold.keys.is_empty() {
             return (!self.is_empty() && !fold.keeps_rows()).then_some(0);
         }
-        self.index.find(fold.hash(&fold.key), |&group| self.groups[group].key == fold.key).copied()
+        self.index.find(fold.hash(&fold.key), |&group| is_same_key(&self.groups[group].key, &fold.key)).copied()
     }
 
     /// Counts the row that `fold` last read.
     #[inline]
-    pub(super) fn add(&mut self, fold: &Fold, event: EventRef<'_>) {
-        let position = self.find(fold).unwrap_or_else(|| {
-            if self.groups.len() == self.groups.capacity() {
-                self.grow(fold);
-            }
-            self.accumulators.extend(fold.aggregates.iter().map(Aggregate::start));
-            self.insert(fold, fold.key.clone(), event.to_event())
-        });
-        let group = &mut self.groups[position];
-        if fold.unsorted && event.envelope.time < group.first.time {
-            self.bytes = self.bytes + event.row.bytes() - group.first.row.view().bytes();
-            group.first = event.to_event();
-            group.serial = self.next_serial;
-            self.next_serial += 1;
+    pub(super) fn add(&mut self, fold: &Fold, event: &EventRef<'_>) {
+        let position = self.find(fold).unwrap_or_else(|| self.start_group(fold, event));
+        if fold.unsorted && event.envelope.time < self.groups[position].first.time {
+            self.replace_first(position, fold.as_first_row(event));
         }
         for (accumulator, input) in self.accumulators[position * fold.inputs.len()..].iter_mut().zip(&fold.inputs) {
             if let Some(value) = input {
@@ -76,6 +68,36 @@ impl Pane {
                 self.bytes = self.bytes + accumulator.heap_bytes() - before;
             }
         }
+    }
+
+    #[inline(never)]
+    fn start_group(&mut self, fold: &Fold, event: &EventRef<'_>) -> usize {
+        if self.groups.len() == self.groups.capacity() {
+            self.grow(fold);
+        }
+        self.accumulators.extend(fold.aggregates.iter().map(Aggregate::start));
+        self.insert(fold, fold.key.clone(), fold.as_first_row(event).to_event())
+    }
+
+    #[inline(never)]
+    fn replace_first(&mut self, position: usize, event: EventRef<'_>) {
+        let group = &mut self.groups[position];
+        self.bytes = self.bytes + event.row.bytes() - group.first.row.view().bytes();
+        group.first = event.to_event();
+        group.serial = self.next_serial;
+        self.next_serial += 1;
+    }
+
+    /// Reads what a row of its first group will need, to bring that into the processor's cache.
+    #[inline]
+    pub fn prefetch(&self) {
+        black_box(self.accumulators.first().is_some_and(|first| matches!(first, Accumulator::Count(_))));
+    }
+
+    /// As [`Pane::prefetch`], for the first row of its first group.
+    #[inline]
+    pub fn prefetch_rows(&self) {
+        black_box(self.groups.first().map(|group| group.first.row.view().bytes()));
     }
 
     /// Makes room for more groups, with less to spare than a vector would leave. Most partitions of a window have one

@@ -107,5 +107,5 @@ impl Operator for ShareAggregates {
 
 /// A row whose condition or key fails becomes a fault, and is taken out of `rows`.
 fn fold_all(fold: &mut Fold, rows: &mut Vec<EventRef<'_>>, pane: &mut Pane, cx: &Context<'_>, out: &mut Batch) {
-    rows.retain(|&event| fold.add(event, pane, None, cx, out));
+    rows.retain(|event| fold.add(event, pane, None, cx, out));
 }

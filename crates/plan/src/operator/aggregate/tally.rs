@@ -42,9 +42,9 @@ impl Tally {
     /// Counts the row that `fold` last read. A bad value in it becomes a fault in `out`.
     #[inline]
     pub fn add(&mut self, fold: &mut Fold, event: EventRef<'_>, out: &mut Batch) {
-        fold.screen(event, self, None, out);
+        fold.screen(&event, self, None, out);
         if self.first.is_none() {
-            let first = fold.as_first_row(event);
+            let first = fold.as_first_row(&event);
             self.bytes += first.row.bytes();
             self.first = Some(first.to_event());
         }

@@ -36,6 +36,8 @@ pub struct Layout {
     /// The shape of a row from which nothing is omitted.
     pub shape: Arc<Shape>,
     pub cells: Box<[Cell]>,
+    /// The slot of each cell, if the row is only copied.
+    pub slots: Option<Box<[usize]>>,
 }
 
 #[derive(Clone, Copy)]
@@ -44,6 +46,12 @@ pub enum Cell {
     Null,
     Kept { item: usize },
     Optional { item: usize, beneath: Option<usize> },
+}
+
+impl Cell {
+    fn slot(&self) -> Option<usize> {
+        if let Self::Slot(slot) = *self { Some(slot) } else { None }
+    }
 }
 
 impl Columns {
@@ -104,16 +112,15 @@ impl Columns {
             }
         }
         for (item, (name, _, if_null)) in self.computed.iter().enumerate() {
-            let beneath = cells.get(name.as_str()).and_then(|cell| match *cell {
-                Cell::Slot(slot) => Some(slot),
-                _ => None,
-            });
+            let beneath = cells.get(name.as_str()).and_then(Cell::slot);
             let is_kept = *if_null == IfNull::Send || (*if_null == IfNull::Replace && beneath.is_some());
             cells.insert(name, if is_kept { Cell::Kept { item } } else { Cell::Optional { item, beneath } });
         }
 
         // Sharing the input's shape lets whatever reads this rule share its memos too.
         let shape = Shape::of(cells.keys().copied());
-        Layout { shape: if shape == *input { input.clone() } else { shape }, cells: cells.into_values().collect() }
+        let shape = if shape == *input { input.clone() } else { shape };
+        let slots = cells.values().map(Cell::slot).collect();
+        Layout { shape, cells: cells.into_values().collect(), slots }
     }
 }

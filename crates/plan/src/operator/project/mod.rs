@@ -103,7 +103,7 @@ impl Project {
                         result_bytes = 0;
                     }
                     if let Some((condition, meter)) = &mut self.filter {
-                        match condition.passes(event, cx) {
+                        match condition.passes(&event, cx) {
                             Ok(true) => {}
                             Ok(false) => continue,
                             Err(error) => {
@@ -125,7 +125,7 @@ impl Project {
                     }
                     if room > 0 {
                         let written = out.len();
-                        match self.list.write(event, cx, room, out) {
+                        match self.list.write(&event, &cx, room, out) {
                             Ok(rows) => room -= rows,
                             Err(error) => out.push_fault(self.meter.note(error.of(event.row), "project", now)),
                         }
@@ -231,22 +231,44 @@ impl SelectList {
     }
 
     /// Writes at most `room` rows, which is at least 1, and says how many.
-    #[inline]
-    fn write(&mut self, event: EventRef<'_>, cx: Context<'_>, room: u64, out: &mut Batch) -> Result<u64, RowError> {
+    #[inline(always)]
+    fn write(&mut self, event: &EventRef<'_>, cx: &Context<'_>, room: u64, out: &mut Batch) -> Result<u64, RowError> {
+        if self.columns.computed.is_empty()
+            && self.spreading.is_none()
+            && let Layout { shape, slots: Some(slots), .. } =
+                self.layouts.get(event.row.shape, |shape| self.columns.layout(shape))
+        {
+            out.stage_slots(event.row.values, slots);
+            out.commit(shape, event.envelope);
+            self.hits.record(event.envelope.time);
+            return Ok(1);
+        }
+        self.compute(event, cx, room, out)
+    }
+
+    /// As [`SelectList::write`], for a list that does more than copy columns.
+    #[inline(never)]
+    fn compute(&mut self, event: &EventRef<'_>, cx: &Context<'_>, room: u64, out: &mut Batch) -> Result<u64, RowError> {
         let cx = cx.with_hits(self.hits);
         let layout = self.layouts.get(event.row.shape, |shape| self.columns.layout(shape));
         let values = event.row.values;
         self.omitted.clear();
         for (position, cell) in layout.cells.iter().enumerate() {
             match *cell {
-                Cell::Slot(slot) => out.stage(values[slot].clone()),
-                Cell::Null => out.stage(Value::Null),
-                Cell::Kept { item } => out.stage(self.columns.computed[item].1.value(event, &cx)?),
-                Cell::Optional { item, beneath } => match (self.columns.computed[item].1.value(event, &cx)?, beneath) {
-                    (Value::Null, Some(slot)) => out.stage(values[slot].clone()),
-                    (Value::Null, None) => self.omitted.push(position),
-                    (value, _) => out.stage(value),
-                },
+                Cell::Slot(slot) => out.stage_copy(&values[slot]),
+                Cell::Null => out.stage_copy(&Value::Null),
+                Cell::Kept { item } | Cell::Optional { item, .. } => {
+                    let expr = &mut self.columns.computed[item].1;
+                    if let Some(value) = expr.in_place(event.row).filter(|value| !value.is_null()) {
+                        out.stage_copy(value);
+                        continue;
+                    }
+                    match (expr.value(*event, &cx)?, cell) {
+                        (Value::Null, Cell::Optional { beneath: Some(slot), .. }) => out.stage_copy(&values[*slot]),
+                        (Value::Null, Cell::Optional { beneath: None, .. }) => self.omitted.push(position),
+                        (value, _) => out.stage(value),
+                    }
+                }
             }
         }
 
@@ -254,7 +276,7 @@ impl SelectList {
         let names = columns.filter(|(position, _)| self.omitted.binary_search(position).is_err());
         let names = names.map(|(_, column)| column.name.as_str());
         let rows = match &mut self.spreading {
-            Some(spreading) => spreading.write(names, event, &cx, room, self.output_limit, out)?,
+            Some(spreading) => spreading.write(names, *event, &cx, room, self.output_limit, out)?,
             None => {
                 out.commit(
                     if self.omitted.is_empty() { &layout.shape } else { self.shapes.get(names) },

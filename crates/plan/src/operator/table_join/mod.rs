@@ -93,7 +93,7 @@ impl Pairing {
 
     /// Pairs `left` with each candidate that meets the residual, and tells `on_match` its position.
     /// Where there are no candidates because finding them failed, the row becomes that fault.
-    #[inline]
+    #[inline(always)]
     fn join<'a>(
         &mut self,
         left: EventRef<'_>,
@@ -114,8 +114,8 @@ impl Pairing {
             let PairLayout { shape, right_slots } =
                 rights.get(right.shape, |right| PairLayout::new(left.row.shape, right, *part, wanted.as_deref()));
             out.stage_all(left.row.values);
-            right_slots.iter().for_each(|&slot| out.stage(right.values[slot].clone()));
-            let pair = EventRef { row: RowRef { shape, values: out.staged() }, envelope: left.envelope };
+            out.stage_slots(right.values, right_slots);
+            let pair = EventRef { row: RowRef { shape, values: out.view_staged() }, envelope: left.envelope };
             let verdict = residual.as_mut().map_or(Ok(true), |residual| residual.test(pair, cx));
             if verdict != Ok(true) {
                 failure = failure.or(verdict.err());

@@ -3,9 +3,9 @@
 //! Invariant: rows of one time leave in the order in which they came. A straggler is older than some row of
 //! the queue, and every later row of the queue is newer than that, so at a tie the queue goes first.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
-use brooklet_core::data::{Batch, Entry, Event, EventRef, Timestamp};
+use brooklet_core::data::{BATCH_ROWS, Batch, Entry, Event, EventRef, Timestamp};
 
 #[derive(Default)]
 pub struct Held {
@@ -14,6 +14,8 @@ pub struct Held {
     front: Batch,
     next: usize,
     back: Batch,
+    /// The size of each row of the queue, so that its values need not be read again when it leaves.
+    sizes: VecDeque<usize>,
     /// The rows that came after a newer one: by time, then by arrival.
     stragglers: BTreeMap<(Timestamp, u64), Event>,
     next_serial: u64,
@@ -23,7 +25,7 @@ pub struct Held {
     bytes: usize,
 }
 
-fn bytes_of(event: EventRef<'_>) -> usize {
+fn bytes_of(event: &EventRef<'_>) -> usize {
     size_of::<((Timestamp, u64), Event)>() + event.row.bytes()
 }
 
@@ -40,18 +42,19 @@ impl Held {
         self.bytes
     }
 
-    #[inline]
-    pub fn push(&mut self, event: EventRef<'_>) {
+    pub fn push(&mut self, event: &EventRef<'_>) {
+        let bytes = bytes_of(event);
         let time = event.envelope.time;
         if self.is_empty() || time >= self.newest {
-            self.back.push(event);
+            self.back.push(*event);
+            self.sizes.push_back(bytes);
             self.newest = time;
         } else {
             self.stragglers.insert((time, self.next_serial), event.to_event());
             self.next_serial += 1;
         }
         self.len += 1;
-        self.bytes += bytes_of(event);
+        self.bytes += bytes;
     }
 
     /// Moves the earliest row to `out` as a result of its own, if its time is `until` at the latest.
@@ -63,6 +66,7 @@ impl Held {
         if self.next == self.front.len() {
             self.front.clear();
             self.front.trim();
+            self.sizes.shrink_to(4 * self.sizes.len().max(BATCH_ROWS));
             std::mem::swap(&mut self.front, &mut self.back);
             self.next = 0;
         }
@@ -71,13 +75,17 @@ impl Held {
         if straggler.as_ref().map_or(queued.envelope.time, |first| first.key().0) > until {
             return false;
         }
-        let straggler = straggler.map(|first| first.remove());
-        let event = straggler.as_ref().map_or(queued, Event::view);
-        out.begin_result();
-        out.push(event);
-        self.bytes -= bytes_of(event);
+        if let Some(straggler) = straggler {
+            let straggler = straggler.remove();
+            out.begin_result();
+            out.push(straggler.view());
+            self.bytes -= bytes_of(&straggler.view());
+        } else {
+            out.take_row(&mut self.front, self.next);
+            self.bytes -= self.sizes.pop_front().unwrap_or(0);
+            self.next += 1;
+        }
         self.len -= 1;
-        self.next += usize::from(straggler.is_none());
         true
     }
 

@@ -13,6 +13,7 @@ use std::sync::Arc;
 use brooklet_core::clock::ClockStep;
 use brooklet_core::data::{
     Batch, CLOCK_IS_SET_FROM, Entry, Event, EventRef, RowError, StateError, StateReader, StateWriter, Text, Timestamp,
+    Value,
 };
 use brooklet_expr::{Context, Environment, Expr, TimeReader};
 
@@ -65,7 +66,7 @@ impl TimedStream {
         Self { name, column, time, reader, highest: None, heard: 0, is_idle: false }
     }
 
-    #[inline]
+    #[inline(always)]
     fn time_of(
         &mut self,
         event: EventRef<'_>,
@@ -73,9 +74,10 @@ impl TimedStream {
         cx: &Context<'_>,
     ) -> Result<Timestamp, RowError> {
         let arrival = event.envelope.time;
-        let time = match self.time.eval(event, cx) {
-            Ok(value) if value.is_null() => None,
-            value => Some(value.and_then(|value| self.reader.event_time(&value, arrival, self.highest))),
+        let read = |value: &Value| (!value.is_null()).then(|| self.reader.event_time(value, arrival, self.highest));
+        let time = match self.time.in_place(event.row) {
+            Some(value) => read(value),
+            None => self.time.eval(event, cx).map_or_else(|error| Some(Err(error)), |value| read(&value)),
         };
         let time = time.ok_or_else(|| self.fault(format_args!("is missing")))?;
         let time = time.map_err(|error| self.fault(format_args!("is no time: {error}")))?;
@@ -130,7 +132,7 @@ impl Watermark {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn on_row(&mut self, mut event: EventRef<'_>, out: &mut Batch) -> Result<(), RowError> {
         let arrival = event.envelope.time;
         self.pass_time(arrival, out);
@@ -141,7 +143,7 @@ impl Watermark {
         stream.is_idle = false;
         stream.highest = stream.highest.max(Some(time));
         if let Some(timeout) = self.settings.idle_timeout {
-            self.idle_check = self.idle_check.into_iter().chain([arrival + timeout]).min();
+            self.idle_check = Some(self.idle_check.unwrap_or(Timestamp::MAX).min(arrival + timeout));
         }
         if time < self.mark {
             self.late += 1;
@@ -154,7 +156,7 @@ impl Watermark {
         let is_due =
             self.held.is_empty() && reached.is_some_and(|reached| time <= reached - self.settings.late_tolerance);
         if self.holds && !(is_due && self.settings.order == Order::Sorted) {
-            self.held.push(event);
+            self.held.push(&event);
         } else {
             out.begin_result();
             out.push(event);
@@ -167,7 +169,10 @@ impl Watermark {
     /// The least of the highest timestamps of the streams that are not idle, once each has one.
     #[inline]
     fn slowest_active(&self) -> Option<Timestamp> {
-        self.streams.iter().filter(|stream| !stream.is_idle).map(|stream| stream.highest).min().flatten()
+        match &self.streams[..] {
+            [only] => only.highest.filter(|_| !only.is_idle),
+            streams => slowest_of(streams),
+        }
     }
 
     /// How far event time has come when the clock shows `now`.
@@ -175,6 +180,9 @@ impl Watermark {
     fn reached_by(&self, now: Timestamp) -> Option<Timestamp> {
         let slowest = self.slowest_active()?;
         let cap = self.cap(now);
+        if slowest <= cap - TICK {
+            return Some(slowest);
+        }
         // Devices that count whole seconds are on time until the clock has left their second.
         Some(slowest.min(if slowest % TICK == 0 { cap - cap.rem_euclid(TICK) } else { cap }))
     }
@@ -197,13 +205,13 @@ impl Watermark {
     }
 
     /// Does all that the clock has made due by `now`, so that a late timer changes no result.
-    #[inline]
+    #[inline(always)]
     fn pass_time(&mut self, now: Timestamp, out: &mut Batch) {
         self.advance(self.reached_by(now), false, out);
         self.check_idleness(now, out);
     }
 
-    #[inline]
+    #[inline(always)]
     fn advance(&mut self, reached: Option<Timestamp>, repeats: bool, out: &mut Batch) {
         let mark = reached.map_or(self.mark, |reached| self.mark.max(reached - self.settings.late_tolerance));
         if mark > self.mark || repeats {
@@ -215,6 +223,7 @@ impl Watermark {
         }
     }
 
+    #[inline(never)]
     fn release(&mut self, out: &mut Batch) {
         while self.held.release_first(if self.holds { self.mark } else { Timestamp::MAX }, out) {
             self.holds = self.settings.order == Order::Sorted;
@@ -231,6 +240,7 @@ impl Watermark {
         }
     }
 
+    #[inline(never)]
     fn pass_idle_time(&mut self, now: Timestamp, timeout: i64, out: &mut Batch) {
         if !std::mem::replace(&mut self.is_listening, true) {
             self.streams.iter_mut().for_each(|stream| stream.heard = now);
@@ -257,12 +267,19 @@ impl Watermark {
     }
 }
 
+#[inline(never)]
+fn slowest_of(streams: &[TimedStream]) -> Option<Timestamp> {
+    streams.iter().filter(|stream| !stream.is_idle).map(|stream| stream.highest).min().flatten()
+}
+
 impl Operator for Watermark {
     fn on_batch(&mut self, _: Side, batch: &Batch, _: Timestamp, out: &mut Batch) -> Result<(), Halt> {
         for entry in batch.entries() {
             match entry {
                 Entry::Row { event, .. } => {
-                    self.on_row(event, out).unwrap_or_else(|error| out.push_fault(error.of(event.row)))
+                    if let Err(error) = self.on_row(event, out) {
+                        out.push_fault(error.of(event.row));
+                    }
                 }
                 Entry::Fault(_) => out.push_entry(entry),
                 Entry::Watermark(_) | Entry::EmptyResult => {}
@@ -324,7 +341,7 @@ impl Operator for Watermark {
         for stream in &mut self.streams {
             stream.highest = from.get()?;
         }
-        from.get::<Vec<Event>>()?.iter().for_each(|event| self.held.push(event.view()));
+        from.get::<Vec<Event>>()?.iter().for_each(|event| self.held.push(&event.view()));
         Ok(())
     }
 

@@ -61,6 +61,17 @@ impl Frame for Count {
         }
     }
 
+    #[inline]
+    fn prefetch(state: &Counted) {
+        state.open.prefetch();
+        state.complete.iter().for_each(|complete| complete.prefetch());
+    }
+
+    #[inline]
+    fn prefetch_rows(state: &Counted) {
+        state.open.prefetch_rows();
+    }
+
     fn on_clock_step(state: &mut Counted, step: ClockStep) {
         state.starts.iter_mut().for_each(|time| step.apply(time));
         state.open.on_clock_step(step);

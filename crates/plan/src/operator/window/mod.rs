@@ -12,6 +12,7 @@ mod calendar;
 mod count;
 mod grid;
 mod keyed;
+mod partition_keys;
 mod period;
 mod series;
 mod session;
@@ -19,7 +20,9 @@ mod sliding;
 mod state;
 #[cfg(test)]
 mod tests;
+mod timers;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use brooklet_core::clock::ClockStep;
@@ -44,6 +47,9 @@ use super::{Halt, Kept, Operator, Side};
 /// stopped, they close and start afresh.
 pub(super) const CLOCK_STEP: i64 = 60_000;
 
+/// How many entries of a batch have their state fetched together.
+const PREFETCHED_ENTRIES: usize = 64;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TimeDomain {
     Processing,
@@ -51,6 +57,9 @@ pub enum TimeDomain {
 }
 
 pub trait Schedule: Send {
+    /// Brings the state that some rows will need into the processor's cache. It changes no result.
+    fn prefetch(&mut self, _batch: &Batch, _entries: Range<usize>) {}
+
     fn on_event(&mut self, arrival: &Arrival<'_>, work: &mut Work<'_>) -> Result<(), Halt>;
 
     /// Emits what is due, given that no later event has a time before `time`.
@@ -118,10 +127,16 @@ impl Work<'_> {
     /// Folds the event's rows into `pane`, which is to follow the panes of `earlier`.
     #[inline]
     fn fill(&mut self, arrival: &Arrival<'_>, pane: &mut Pane, earlier: Option<&PaneQueue>) {
-        let mut add = |event| _ = self.fold.add(event, pane, earlier, &self.cx, self.out);
-        add(arrival.event);
+        self.fold.add(&arrival.event, pane, earlier, &self.cx, self.out);
         if self.joined {
-            arrival.further_rows().for_each(add);
+            self.fill_further(arrival, pane, earlier);
+        }
+    }
+
+    #[inline(never)]
+    fn fill_further(&mut self, arrival: &Arrival<'_>, pane: &mut Pane, earlier: Option<&PaneQueue>) {
+        for event in arrival.further_rows() {
+            self.fold.add(&event, pane, earlier, &self.cx, self.out);
         }
     }
 
@@ -184,8 +199,11 @@ impl<S: Schedule> Window<S> {
 impl<S: Schedule> Operator for Window<S> {
     fn on_batch(&mut self, _: Side, batch: &Batch, now: Timestamp, out: &mut Batch) -> Result<(), Halt> {
         let (schedule, clock, mut work) = self.split(now, out);
-        for (position, entry) in batch.entries().enumerate() {
-            match (entry, work.domain) {
+        for position in 0..batch.len() {
+            if position % PREFETCHED_ENTRIES == 0 {
+                schedule.prefetch(batch, position..batch.len().min(position + PREFETCHED_ENTRIES));
+            }
+            match (batch.entry(position), work.domain) {
                 (Entry::Row { starts_result: false, .. }, _) if work.joined => {}
                 (Entry::Row { event, .. }, domain) => {
                     let mut time = event.envelope.time;

@@ -54,6 +54,16 @@ impl Frame for Session {
         }
     }
 
+    #[inline]
+    fn prefetch(state: &Activity) {
+        state.pane.prefetch();
+    }
+
+    #[inline]
+    fn prefetch_rows(state: &Activity) {
+        state.pane.prefetch_rows();
+    }
+
     fn on_clock_step(state: &mut Activity, step: ClockStep) {
         state.start.iter_mut().chain(&mut state.cut).for_each(|time| step.apply(time));
         step.apply(&mut state.last_event);

@@ -48,6 +48,16 @@ impl Frame for State {
         }
     }
 
+    #[inline]
+    fn prefetch(phase: &Phase) {
+        phase.pane.prefetch();
+    }
+
+    #[inline]
+    fn prefetch_rows(phase: &Phase) {
+        phase.pane.prefetch_rows();
+    }
+
     fn on_clock_step(phase: &mut Phase, step: ClockStep) {
         phase.start.iter_mut().for_each(|time| step.apply(time));
         phase.hits.on_clock_step(step);

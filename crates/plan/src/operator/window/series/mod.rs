@@ -154,7 +154,7 @@ impl Series {
 
     #[inline]
     fn on_row(&mut self, event: EventRef<'_>, time: Timestamp, window: Bounds, work: &mut Work<'_>) {
-        match work.fold.read(event, &work.cx) {
+        match work.fold.read(&event, &work.cx) {
             Ok(true) => {}
             Ok(false) => return,
             Err(error) => return work.out.push_fault(error.of(event.row)),
