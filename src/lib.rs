@@ -10,6 +10,7 @@
 //!
 //! A row goes in as anything that serializes as a JSON object, and comes out as a [`Row`].
 
+#![cfg_attr(not(test), warn(clippy::disallowed_methods))]
 #![warn(missing_docs)]
 // Much of the engine is called only by REST or by one connector. The linker drops it, and the full build finds what is
 // truly dead.

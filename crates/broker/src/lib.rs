@@ -7,6 +7,8 @@
 //! All state is one [`State`] behind one lock, and has no socket or clock. A connection takes the
 //! lock once for all the packets of a read, and a rule once for a batch.
 
+#![cfg_attr(not(test), warn(clippy::disallowed_methods))]
+
 pub mod access;
 mod config;
 mod connection;
@@ -44,6 +46,7 @@ use std::sync::Arc;
 use brooklet_core::clock::Clock;
 use brooklet_core::data::Timestamp;
 use brooklet_core::settings::Limits;
+use brooklet_core::tasks;
 use brooklet_core::topic::{TopicFilter, TopicStatistics};
 use brooklet_store::{Log, Store, StoreError};
 pub use config::{BrokerConfig, BrokerStats};
@@ -99,8 +102,10 @@ impl Broker {
         let broker = Self::with_journal(config, limits, journal);
         broker.with(|state| state.accounting.spill = spill::SpillRequests::new(&state.config));
         broker.with(State::recover)?;
-        broker.shared.maintenance.lock().spawn(spill::keep_moving(Arc::downgrade(&broker.shared), store.clone()));
-        broker.shared.maintenance.lock().spawn(journal::keep_up(Arc::downgrade(&broker.shared), background_tasks));
+        let spilling = spill::keep_moving(Arc::downgrade(&broker.shared), store.clone());
+        broker.shared.maintenance.lock().spawn(tasks::boxed(spilling));
+        let journaling = journal::keep_up(Arc::downgrade(&broker.shared), background_tasks);
+        broker.shared.maintenance.lock().spawn(tasks::boxed(journaling));
         Ok(broker)
     }
 
@@ -122,7 +127,7 @@ impl Broker {
 
     /// As [`serve`](Self::serve), over TLS if that is given.
     pub fn serve_with(&self, listener: TcpListener, tls: Option<ServerTls>) {
-        self.shared.listeners.lock().push(tokio::spawn(listener::run(self.clone(), listener, tls)));
+        self.shared.listeners.lock().push(tasks::spawn(listener::run(self.clone(), listener, tls)));
     }
 
     /// Is in effect on return. The retained messages come first, and overlapping filters deliver once.
@@ -169,7 +174,7 @@ impl Broker {
         self.with(State::write_unreleased);
         let log = self.shared.log.clone();
         // A failure has been logged, and there is no later attempt to wait for.
-        _ = tokio::task::spawn_blocking(move || log.sync()).await;
+        _ = tasks::spawn_blocking(move || log.sync()).await;
     }
 
     pub fn stats(&self) -> BrokerStats {

@@ -3,10 +3,10 @@
 //! Invariant: what has been queued here has been acknowledged, so it stays until its owner takes it,
 //! even after the subscription is closed.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use brooklet_core::arrivals;
+use brooklet_core::compact::CompactCollect;
 use brooklet_core::topic::TopicFilter;
 use tokio::sync::Notify;
 
@@ -60,7 +60,7 @@ impl Local {
 impl State {
     pub fn retained_for(&self, filters: &[TopicFilter]) -> Messages {
         let matching = filters.iter().flat_map(|filter| self.retained.matching(filter, self.accounting.now));
-        let by_topic: BTreeMap<_, _> = matching.map(|message| (&message.topic, message)).collect();
+        let by_topic = matching.map(|message| (&message.topic, message)).collect_map();
         let mut messages = Messages::default();
         by_topic.values().for_each(|message| messages.push(&message.as_message()));
         messages

@@ -4,6 +4,7 @@
 
 use std::net::SocketAddr;
 
+use brooklet_core::compact::CompactSort;
 use brooklet_core::data::{Text, Timestamp};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use schemars::JsonSchema;
@@ -134,7 +135,7 @@ impl Session {
         let presence = self.presence.as_ref()?;
         let listed = self.subscriptions.keys().take(MAX_LISTED_SUBSCRIPTIONS);
         let mut subscriptions = Vec::from_iter(listed.map(ToString::to_string));
-        subscriptions.sort_unstable();
+        subscriptions.compact_sort();
         let (in_flight, queue) = self.outbox.contents();
         Some(ConnectedClient {
             client_id: self.client_id.to_string(),
@@ -188,7 +189,7 @@ impl Broker {
     pub fn clients(&self) -> Vec<ConnectedClient> {
         let mut clients =
             self.with(|state| Vec::from_iter(state.sessions.values().filter_map(|it| it.as_connected_client())));
-        clients.sort_unstable_by(|a, b| a.client_id.cmp(&b.client_id));
+        clients.compact_sort_by(|a, b| a.client_id.cmp(&b.client_id));
         clients
     }
 }

@@ -11,6 +11,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use brooklet_core::data::{StateWriter, Timestamp};
+use brooklet_core::tasks;
 use brooklet_store::{Store, StoreError};
 use tokio::sync::Notify;
 
@@ -116,7 +117,7 @@ pub async fn keep_moving(broker: Weak<Shared>, store: Store) {
             continue;
         };
         let mover = Mover { broker, store: store.clone() };
-        let Ok(outcome) = tokio::task::spawn_blocking(move || mover.run(job)).await else { return };
+        let Ok(outcome) = tasks::spawn_blocking(move || mover.run(job)).await else { return };
         if let Err(error) = &outcome {
             if !was_failing {
                 tracing::warn!("the queue of an MQTT client cannot be kept on disk: {error}");

@@ -3,6 +3,8 @@
 //! Invariant: nothing here does I/O or reads a clock, and a payload or row that cannot be converted
 //! fails alone.
 
+#![cfg_attr(not(test), warn(clippy::disallowed_methods))]
+
 pub mod compression;
 pub mod csv;
 mod decoding;

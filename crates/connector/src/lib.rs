@@ -3,6 +3,8 @@
 //! Every outside system has one shape: properties, then a checked [`Source`] or [`Sink`], then an open one. Checking
 //! touches nothing, so a rule can be validated without connecting.
 
+#![cfg_attr(not(test), warn(clippy::disallowed_methods))]
+
 mod broker;
 mod bucket;
 mod connectivity;

@@ -1,5 +1,6 @@
 //! The connectors that come with Brooklet. Each has a folder of its own, and one line in the list below.
 
+#![cfg_attr(not(test), warn(clippy::disallowed_methods))]
 #![cfg_attr(
     not(all(
         feature = "server",

@@ -2,6 +2,8 @@
 //!
 //! Invariant: it depends on no other crate of Brooklet.
 
+#![cfg_attr(not(test), warn(clippy::disallowed_methods))]
+
 pub mod arrivals;
 pub mod backoff;
 pub mod clock;

@@ -17,6 +17,8 @@
 //! Invariant: changes are serial transactions, and each runs to its end even if its caller goes away. Reads and
 //! rows never wait for a transaction. When a change returns, it is on disk and has taken effect on the bus.
 
+#![cfg_attr(not(test), warn(clippy::disallowed_methods))]
+
 pub mod backtest;
 pub mod bus;
 mod catalog;

@@ -4,7 +4,10 @@
 //! event and the [`Context`] alone (`rand` and its like aside). It never yields a float that is
 //! not finite, and a null operand never makes it fail.
 
+#![cfg_attr(not(test), warn(clippy::disallowed_methods))]
+
 mod access;
+#[allow(clippy::disallowed_methods, reason = "they run for every row")]
 pub mod aggregates;
 mod analytic;
 mod arithmetic;

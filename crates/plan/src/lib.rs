@@ -3,6 +3,8 @@
 //! Invariant: whatever can be refused is refused here, with its place in the text, and every name
 //! is resolved here. Planning does no I/O: it knows the world only through [`Catalog`].
 
+#![cfg_attr(not(test), warn(clippy::disallowed_methods))]
+
 mod alert;
 mod analytic;
 mod builder;
@@ -31,6 +33,7 @@ mod keyed_state;
 mod logical;
 mod lower;
 mod mutable;
+#[allow(clippy::disallowed_methods, reason = "they run for every row")]
 pub mod operator;
 mod options;
 mod part;

@@ -3,6 +3,8 @@
 //! Invariant: a call ends, for its caller, within a bounded time and memory whatever the script does, and a script
 //! can reach nothing but its arguments. No runtime or thread exists until a script is checked or called.
 
+#![cfg_attr(not(test), warn(clippy::disallowed_methods))]
+
 mod allowance;
 mod failure;
 mod instance;

@@ -4,6 +4,8 @@
 //! whatever walks one may recurse. The dialect is a superset of eKuiper's, and gives every rule
 //! that eKuiper accepts the same meaning.
 
+#![cfg_attr(not(test), warn(clippy::disallowed_methods))]
+
 mod alter;
 mod ast;
 mod compose;

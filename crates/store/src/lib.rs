@@ -3,6 +3,8 @@
 //! Invariant: a [`Store`] is the only writer of its folder, writes only when asked to, and works
 //! again after any failure once the cause is gone.
 
+#![cfg_attr(not(test), warn(clippy::disallowed_methods))]
+
 mod backup;
 mod budget;
 mod compression;

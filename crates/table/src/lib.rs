@@ -1,5 +1,7 @@
 //! Keyed tables, and the one way in which a join reads them.
 
+#![cfg_attr(not(test), warn(clippy::disallowed_methods))]
+
 pub mod dictionary;
 mod form;
 mod index;

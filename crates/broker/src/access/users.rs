@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use brooklet_core::data::Text;
+use brooklet_core::tasks;
 use brooklet_core::topic::{TopicError, TopicFilter};
 use serde::Deserialize;
 use tokio::sync::Semaphore;
@@ -244,7 +245,7 @@ impl Logins {
         let checked_name = checked_name.clone();
         let offered = offered.to_vec();
         // It is noted there, so that the work counts even if this client has given up by then.
-        let hashing = tokio::task::spawn_blocking(move || {
+        let hashing = tasks::spawn_blocking(move || {
             let _turn = turn;
             users.0.get(&checked_name)?.passwords.verify(&offered)
         });

@@ -48,6 +48,6 @@ fn describe(session: &Session) -> String {
 
 fn sorted(lines: impl Iterator<Item = String>) -> Vec<String> {
     let mut lines: Vec<_> = lines.collect();
-    lines.sort();
+    lines.sort_unstable();
     lines
 }

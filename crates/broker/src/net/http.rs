@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use axum::Router;
 use brooklet_core::settings::Limits;
+use brooklet_core::tasks;
 use hyper::Request;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
@@ -77,7 +78,7 @@ pub async fn serve(
                     if places.available_permits() == 0 {
                         complain("further HTTP connections must wait; raise `limits.http_connections`");
                     }
-                    connections.spawn(server.clone().converse(stream, address, place));
+                    connections.spawn(tasks::boxed(server.clone().converse(stream, address, place)));
                 }
                 (_, Err(error)) => {
                     complain(&format!("cannot accept an HTTP connection: {error}; check the limit on open files"));

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ops::Range;
 
+use brooklet_core::compact::CompactSort;
 use brooklet_core::data::{DataType, Field, Refined, Schema};
 use serde_json::value::RawValue;
 
@@ -59,6 +60,6 @@ fn long_decimals_in(json: &[u8], schema: &Schema) -> Vec<Range<usize>> {
             }
         }
     }
-    ranges.sort_by_key(|range| range.start);
+    ranges.compact_sort_by_key(|range| range.start);
     ranges
 }

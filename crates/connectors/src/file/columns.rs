@@ -8,6 +8,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use brooklet_codec::csv::Syntax;
+use brooklet_core::compact::CompactSort;
 use brooklet_core::data::Text;
 
 use super::append::Appender;
@@ -100,7 +101,7 @@ impl FileColumns {
         // A file with neither is in the order of `fields`, or else of delimited messages, as eKuiper writes it.
         let mut names = of_rule.to_vec();
         if !has_fields {
-            names.sort();
+            names.compact_sort();
         }
         Self { names, ..unnamed }
     }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use brooklet_connector::lookup::{Built, Wanted};
 use brooklet_core::settings::{Props, SettingError};
+use brooklet_core::tasks;
 use brooklet_table::dictionary::{Outage, Reading, RemoteSource, TakeRow};
 use foldhash::fast::FixedState;
 
@@ -64,7 +65,7 @@ impl RemoteSource for FileSource {
                 let mut bytes = Vec::new();
                 File::open(path)?.take(most.saturating_add(1)).read_to_end(&mut bytes).map(|_| bytes)
             };
-            let bytes = tokio::task::spawn_blocking(read).await.map_err(Outage::new)?.map_err(Outage::new);
+            let bytes = tasks::spawn_blocking(read).await.map_err(Outage::new)?.map_err(Outage::new);
             let bytes = bytes.and_then(|bytes| self.document.check_size(bytes.len()).map(|()| bytes));
             let outcome = bytes.and_then(|bytes| self.document.read(&bytes, take));
             outcome.map_err(|outage| Outage(format!("{}: {outage}", self.document.name)))

@@ -4,6 +4,8 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::PathBuf;
 
+use brooklet_core::compact::CompactSort;
+
 use super::error::FileError;
 use super::progress::Stamp;
 use super::source::{AfterRead, Config};
@@ -40,7 +42,7 @@ pub fn list(config: &Config) -> Result<Listing, FileError> {
             files.push((Stamp::of(&metadata), entry.path()));
         }
     }
-    files.sort_by(|(a, a_path), (b, b_path)| (a.modified, a_path).cmp(&(b.modified, b_path)));
+    files.compact_sort_by(|(a, a_path), (b, b_path)| (a.modified, a_path).cmp(&(b.modified, b_path)));
     Ok(Listing { is_folder: true, files })
 }
 

@@ -9,8 +9,9 @@ use std::sync::Arc;
 
 use brooklet_codec::Decoder;
 use brooklet_core::data::{BATCH_ROWS, Batch, Timestamp};
+use brooklet_core::tasks;
 use tokio::sync::oneshot;
-use tokio::task::{JoinError, JoinHandle};
+use tokio::task::JoinError;
 
 use super::reader::FileReader;
 use super::source::Config;
@@ -35,7 +36,7 @@ pub struct ParallelReader {
     /// `None` once the file has been cut to its end.
     reader: Option<FileReader>,
     /// The trip that reaches the end of the file brings the reader back.
-    under_way: VecDeque<JoinHandle<(DecodedBatches, Decoder, Option<FileReader>)>>,
+    under_way: VecDeque<tasks::BlockingHandle<(DecodedBatches, Decoder, Option<FileReader>)>>,
     ended_reader: Option<FileReader>,
     /// The time of all the rows of a table, by which a join tells one reading of a file from the next.
     table_time: Option<Timestamp>,
@@ -80,7 +81,7 @@ impl ParallelReader {
         let clock = self.config.clock;
         let table_time = self.table_time;
         let mut row_check = self.config.row_check.clone();
-        self.under_way.push_back(tokio::task::spawn_blocking(move || {
+        self.under_way.push_back(tasks::spawn_blocking(move || {
             let mut cuts = Vec::with_capacity(most);
             let mut outcome = Ok(true);
             while cuts.len() < most && matches!(outcome, Ok(true)) {

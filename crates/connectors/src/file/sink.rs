@@ -16,6 +16,7 @@ use brooklet_codec::{HEADER_ATTRIBUTE, excerpt};
 use brooklet_core::clock::Clock;
 use brooklet_core::data::{EncodedMessage, EncodedMessages, RowError, Timestamp};
 use brooklet_core::settings::{FromProp, Props, SettingError};
+use brooklet_core::tasks;
 use foldhash::HashMap;
 use serde::de::IgnoredAny;
 use serde_json::Value as Json;
@@ -250,7 +251,7 @@ impl Transport for FileTransport {
                 appender.sync().unwrap_or_else(|error| tracing::warn!("cannot write {path:?}: {error}"));
             }
         };
-        Box::pin(async { drop(tokio::task::spawn_blocking(sync).await) })
+        Box::pin(async { drop(tasks::spawn_blocking(sync).await) })
     }
 }
 

@@ -10,7 +10,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use brooklet_core::compact::CompactCollect;
 use brooklet_core::data::{Batch, RowError};
+use brooklet_core::tasks;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -399,7 +401,7 @@ impl SourceTask {
     /// The offset for when the file `name` has got to `progress`.
     fn mark(&mut self, name: &str, progress: Progress) -> SourceOffset {
         self.progress.insert(name.to_owned(), progress);
-        let begun: BTreeMap<_, _> = self.progress.iter().filter(|(_, it)| it.records > 0 || it.has_grown).collect();
+        let begun = self.progress.iter().filter(|(_, it)| it.records > 0 || it.has_grown).collect_map();
         serde_json::to_vec(&begun).unwrap_or_default()
     }
 
@@ -430,7 +432,7 @@ impl SourceTask {
         work: impl FnOnce(&Config) -> Result<T, FileError> + Send + 'static,
     ) -> Result<T, FileError> {
         let config = self.config.clone();
-        tokio::task::spawn_blocking(move || work(&config)).await?
+        tasks::spawn_blocking(move || work(&config)).await?
     }
 }
 

@@ -6,6 +6,7 @@ use std::fs::File;
 use std::io::ErrorKind::{InvalidInput, NotADirectory, NotFound};
 use std::path::{Path, PathBuf};
 
+use brooklet_core::compact::CompactCollect;
 use parking_lot::Mutex;
 
 use brooklet_connector::Participant;
@@ -27,7 +28,7 @@ impl Participant for Unsynced {
     /// A file that has been moved or deleted, alone or with its folder, is in other hands.
     fn sync(&self) -> Result<(), StoreError> {
         let files = std::mem::take(&mut *self.0.lock());
-        let folders: BTreeSet<_> = files.iter().filter_map(|file| file.parent()).filter(|_| cfg!(unix)).collect();
+        let folders = files.iter().filter_map(|file| file.parent()).filter(|_| cfg!(unix)).collect_set();
         let sync = |path: &Path| match File::open(path).and_then(|file| file.sync_all()) {
             Err(error) if matches!(error.kind(), NotFound | NotADirectory | InvalidInput) => Ok(()),
             outcome => outcome.map_err(|error| StoreError::Io {

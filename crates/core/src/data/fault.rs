@@ -36,6 +36,12 @@ impl RowError {
 
     #[cold]
     pub fn caused_by(cause: FaultCause, reason: impl std::fmt::Display) -> Self {
+        Self::saying(cause, &reason)
+    }
+
+    // Not generic, and out of line, since hundreds of places make an error.
+    #[inline(never)]
+    fn saying(cause: FaultCause, reason: &dyn std::fmt::Display) -> Self {
         Self(Arc::new(Fault { cause, reason: reason.to_string().into(), stage: None, row: None }))
     }
 

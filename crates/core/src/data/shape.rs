@@ -39,8 +39,14 @@ pub struct Shape {
 impl Shape {
     /// The caller makes sure that no column appears twice; see [`Shape::has_duplicates`].
     pub fn new(columns: impl IntoIterator<Item = Column>) -> Arc<Self> {
-        let columns: Box<[Column]> = columns.into_iter().collect();
+        Self::of_columns(columns.into_iter().collect())
+    }
+
+    // Not generic, and out of line, so that the sort is compiled once.
+    #[inline(never)]
+    fn of_columns(columns: Box<[Column]>) -> Arc<Self> {
         let mut sorted: Box<[u32]> = (0..columns.len() as u32).collect();
+        #[expect(clippy::disallowed_methods, reason = "it may run for every message")]
         sorted.sort_by_key(|&slot| &columns[slot as usize]);
         let fingerprint = fingerprint(columns.iter().map(|column| (column.name.as_str(), column.part)));
         Arc::new(Self { columns, sorted, fingerprint })

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use brooklet_codec::MessageEncoder;
 use brooklet_connector::Connectivity;
+use brooklet_core::compact::CompactCollect;
 use brooklet_core::data::{
     Batch, EncodedMessage, EncodedMessages, Entry, Meta, RowError, StateReader, StateWriter, Timestamp,
 };
@@ -83,7 +84,7 @@ impl MessageIds {
         let recent = (numbering == Numbering::Time && inputs.len() > 1).then(|| {
             let unknown = ((anchor.0, u64::MAX), Vec::new());
             let (forgotten, counts): (Content, Vec<(Content, u64)>) = saved.get().unwrap_or(unknown);
-            Recent { counts: counts.into_iter().collect(), forgotten }
+            Recent { counts: counts.into_iter().collect_map(), forgotten }
         });
         let state = State { token, anchor, count };
         Self { numbering, scope, inputs, state, latest: None, recent, unnumbered: EncodedMessages::default() }

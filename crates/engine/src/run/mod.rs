@@ -326,6 +326,7 @@ impl Run {
         let stopped = stop.clone();
         // A task keeps room for all that it has captured, even once that has moved.
         let worker = Box::new(worker);
+        #[expect(clippy::disallowed_methods, reason = "it runs for every message")]
         let task = tokio::spawn(async move {
             let _exit_guard = exit_guard;
             worker.run(stopped, asked).await

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use brooklet_core::compact::CompactCollect;
 use brooklet_plan::{Plan, Successor};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -48,8 +49,8 @@ pub fn topology(plan: &Plan, sinks: &[SinkPlan]) -> Topology {
             Successor::Action(action) => sinks[action].clone(),
         };
         let onward = plan.pipeline.successors().map(|all| all.into_iter().map(name).collect());
-        return Topology { edges: layers.concat().into_iter().zip(onward).collect(), sources };
+        return Topology { edges: layers.concat().into_iter().zip(onward).collect_map(), sources };
     }
     let edges = layers.windows(2).flat_map(|pair| pair[0].iter().map(|node| (node.clone(), pair[1].clone())));
-    Topology { edges: edges.collect(), sources }
+    Topology { edges: edges.collect_map(), sources }
 }

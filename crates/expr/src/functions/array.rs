@@ -129,6 +129,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     .doc("Replaces each element that is an array by its elements.")
     .given(r#"{"a":[1,[2,[3]]]}"#)
     .example("array_flatten(a)", "[1,2,[3]]"),
+    #[expect(clippy::disallowed_methods, reason = "it runs for every row")]
     Function::scalar("array_sort", &[A], |call| reordered(call, <[Value]>::sort))
         .doc("In ascending order: booleans, numbers, strings, other values, and nulls last.")
         .given(ONE)

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use brooklet_core::clock::ClockStep;
+use brooklet_core::compact::CompactCollect;
 use brooklet_core::data::{
     Batch, Entry, Event, EventRef, Key, Row, RowError, StateError, StateReader, StateWriter, Text, Timestamp,
 };
@@ -286,7 +287,7 @@ impl Operator for AsofJoin {
             if self.progress.goes_by_arrival(RIGHT) {
                 step.apply(&mut versions.complete_from);
                 let by_time = std::mem::take(&mut versions.by_time).into_iter();
-                versions.by_time = by_time.map(|(time, row)| (time + step.by, row)).collect();
+                versions.by_time = by_time.map(|(time, row)| (time + step.by, row)).collect_map();
             }
         }
         if self.progress.goes_by_arrival(LEFT) {
@@ -331,7 +332,7 @@ impl Operator for AsofJoin {
         for _ in 0..from.get::<usize>()? {
             let (key, (complete_from, used)) = from.get()?;
             let rows: Vec<(Timestamp, Row)> = from.get()?;
-            let versions = Versions { by_time: rows.into_iter().collect(), complete_from, used };
+            let versions = Versions { by_time: rows.into_iter().collect_map(), complete_from, used };
             self.bytes += KEY_BYTES + key_bytes(&key) + versions.bytes();
             self.versions.insert(key, versions);
         }

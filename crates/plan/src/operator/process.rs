@@ -5,6 +5,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
+use brooklet_core::compact::CompactSort;
 use brooklet_core::data::{Batch, EventRef, Key, Part, RowError, RowRef, Shape, Text, Timestamp};
 use brooklet_expr::{Environment, Expr, eval_key};
 use dashmap::DashMap;
@@ -41,7 +42,7 @@ impl Processors {
 
     pub fn names(&self) -> Vec<String> {
         let mut names: Vec<_> = self.0.iter().map(|entry| entry.key().to_string()).collect();
-        names.sort_unstable();
+        names.compact_sort();
         names
     }
 }

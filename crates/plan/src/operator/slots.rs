@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use brooklet_core::clock::ClockStep;
+use brooklet_core::compact::CompactCollect;
 use brooklet_core::data::{Key, Timestamp};
 use foldhash::HashMap;
 
@@ -112,7 +113,7 @@ impl<S: KeyState> Slots<S> {
             move_state(&mut slot.state);
         }
         let timers = std::mem::take(&mut self.timers).into_iter();
-        self.timers = timers.map(|((timer, serial), key)| ((timer.saturating_add(step.by), serial), key)).collect();
+        self.timers = timers.map(|((timer, serial), key)| ((timer.saturating_add(step.by), serial), key)).collect_map();
     }
 
     pub fn first_timer(&self) -> Option<Timestamp> {

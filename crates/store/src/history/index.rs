@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use brooklet_core::clock::{Reading, Timeline};
+use brooklet_core::compact::CompactCollect;
 use brooklet_core::data::Timestamp;
 use foldhash::HashMap;
 
@@ -194,7 +195,7 @@ impl Index {
 
         let stored = self.segments.values().flat_map(|segment| &segment.extents);
         let extents = stored.chain(self.pending.parts().map(|part| &part.extent));
-        let with_rows: BTreeSet<u64> = extents.filter(|it| is_current(it)).map(|extent| extent.series).collect();
+        let with_rows: BTreeSet<u64> = extents.filter(|it| is_current(it)).map(|extent| extent.series).collect_set();
         for (id, horizon) in horizons {
             let stopped = self.entries.get(&id).and_then(|entry| entry.record.stopped);
             if stopped.is_some_and(|stopped| stopped < horizon) && !with_rows.contains(&id) {

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use brooklet_core::compact::CompactSort;
 use brooklet_core::data::{Batch, Entry, Persist, StateError, StateReader, StateWriter, Text, Timestamp, Value};
 
 use super::columns::{Decoder, Encoder};
@@ -68,7 +69,7 @@ impl Part {
 
 /// Joins the small parts that follow each other in a series, so that a slow device compresses as well as a fast one.
 pub fn merge(mut parts: Vec<Arc<Part>>) -> Vec<Arc<Part>> {
-    parts.sort_by_key(|part| (part.extent.series, part.extent.position));
+    parts.compact_sort_by_key(|part| (part.extent.series, part.extent.position));
     let can_join = |earlier: &Arc<Part>, later: &Arc<Part>| {
         earlier.extent.series == later.extent.series
             && earlier.extent.end == later.extent.position

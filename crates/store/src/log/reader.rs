@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::sync::atomic::Ordering;
 
 use brooklet_core::data::Timestamp;
+use brooklet_core::tasks;
 
 use super::entry::Frame;
 use super::{Log, Record};
@@ -96,7 +97,7 @@ impl LogReader {
             return self.read();
         }
         let mut copy = Self { log: self.log.clone(), ..*self };
-        match tokio::task::spawn_blocking(move || (copy.read(), copy)).await {
+        match tasks::spawn_blocking(move || (copy.read(), copy)).await {
             Ok((records, copy)) => {
                 *self = copy;
                 records

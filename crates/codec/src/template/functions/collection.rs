@@ -1,6 +1,5 @@
 //! Lists and dicts.
 
-use brooklet_core::compact::CompactSort;
 use brooklet_core::data::{Row, RowError, RowRef, Value};
 use foldhash::HashSet;
 use indexmap::{IndexMap, IndexSet};
@@ -93,7 +92,7 @@ fn texts(call: &Call<'_>) -> Result<Vec<String>, RowError> {
 
 fn sort_alpha(call: &Call<'_>) -> Answer {
     let mut texts = texts(call)?;
-    texts.compact_sort();
+    texts.sort_unstable();
     Ok(list_of(texts))
 }
 

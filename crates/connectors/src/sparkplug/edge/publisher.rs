@@ -138,6 +138,7 @@ impl Publisher {
         }
         let known = self.devices.get(device).into_iter().flat_map(|it| &it.metrics);
         metrics.extend(known.map(|(name, current)| current.metric(name)));
+        #[expect(clippy::disallowed_methods, reason = "it runs for every message")]
         metrics.sort_by_key(|metric| metric.timestamp);
         self.send(Kind::Birth, device, metrics, 0, wire).inspect_err(|_| self.next_seq = former_seq)
     }
@@ -258,6 +259,7 @@ impl Publisher {
                     metrics.push(current.metric(name));
                 }
             }
+            #[expect(clippy::disallowed_methods, reason = "it runs for every message")]
             metrics.sort_by_key(|metric| metric.timestamp);
             messages.extend((!metrics.is_empty()).then(|| (device.clone(), metrics)));
         }

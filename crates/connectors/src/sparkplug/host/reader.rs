@@ -267,6 +267,7 @@ fn into_rows(mut samples: Vec<Sample>) -> Vec<Vec<Sample>> {
         return vec![samples];
     }
     let moment = |sample: &Sample| (!sample.is_historical, sample.timestamp);
+    #[expect(clippy::disallowed_methods, reason = "it runs for every message")]
     samples.sort_by_key(moment);
     let mut rows: Vec<Vec<Sample>> = Vec::new();
     for sample in samples {

@@ -120,7 +120,9 @@ impl Outbox {
     fn spawn_delivery_task(&mut self) {
         self.delivery_mode = match self.delivery_mode.take() {
             Some(DeliveryMode::Direct(transport)) => {
-                Some(DeliveryMode::DeliveryTask(tokio::spawn(delivery_task(self.shared.clone(), transport))))
+                #[expect(clippy::disallowed_methods, reason = "it runs for every message")]
+                let task = tokio::spawn(delivery_task(self.shared.clone(), transport));
+                Some(DeliveryMode::DeliveryTask(task))
             }
             running => running,
         };

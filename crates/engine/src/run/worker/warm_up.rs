@@ -6,8 +6,8 @@
 use std::sync::Arc;
 
 use brooklet_core::data::{Batch, RowError, Timestamp};
+use brooklet_core::tasks;
 use brooklet_plan::operator::Halt;
-use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{ExitReason, Worker, aside};
@@ -27,7 +27,7 @@ pub enum Warming {
         planner: Arc<Planner>,
     },
     Reading {
-        task: JoinHandle<Result<Option<WarmedUp>>>,
+        task: tasks::BlockingHandle<Result<Option<WarmedUp>>>,
         _cancel: DropGuard,
     },
     /// It is over, and until `until` the retained messages that it has covered are dropped.
@@ -82,7 +82,7 @@ impl Worker {
         let cancel = CancellationToken::new();
         let cancelled = cancel.clone();
         let rule = self.metrics.clone();
-        let task = tokio::task::spawn_blocking(move || warm_up.run(&planner, &rule, until, &cancelled));
+        let task = tasks::spawn_blocking(move || warm_up.run(&planner, &rule, until, &cancelled));
         self.warming = Some(Box::new(Warming::Reading { task, _cancel: cancel.drop_guard() }));
     }
 

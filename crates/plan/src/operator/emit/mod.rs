@@ -8,6 +8,7 @@ mod sender;
 use std::sync::Arc;
 
 use brooklet_core::clock::ClockStep;
+use brooklet_core::compact::CompactSort;
 use brooklet_core::data::{
     Batch, Entry, Event, EventRef, Key, Mark, RowError, StateError, StateReader, StateWriter, Timestamp, Value,
 };
@@ -182,7 +183,7 @@ impl Operator for Emit {
         let pace = self.pace;
         let throttled = self.senders.in_order().into_iter().filter(|(_, sender)| sender.is_throttled());
         let mut throttled: Vec<_> = throttled.map(|(key, sender)| (sender.due(pace), key.clone())).collect();
-        throttled.sort_by_key(|(due, _)| *due);
+        throttled.compact_sort_by_key(|(due, _)| *due);
         for (_, key) in throttled {
             self.senders.update(&key, Sender::default, |sender| {
                 sender.release(self.clock, out);

@@ -9,6 +9,7 @@ use std::collections::{BinaryHeap, VecDeque};
 use std::sync::Arc;
 
 use brooklet_core::clock::ClockStep;
+use brooklet_core::compact::CompactSort;
 use brooklet_core::data::{Batch, EventRef, Meta, Shape, StateReader, StateWriter, Timestamp, Value};
 
 use super::keys::KeyId;
@@ -217,7 +218,7 @@ impl Rows {
     /// In the order of their arrival.
     pub fn places(&self) -> Vec<RowPosition> {
         let mut places: Vec<_> = self.in_order.iter().copied().chain(self.stragglers.iter().map(|it| it.0)).collect();
-        places.sort_by_key(|place| place.1);
+        places.compact_sort_by_key(|place| place.1);
         places
     }
 }
