@@ -195,8 +195,9 @@ impl<F: Frame> Schedule for Keyed<F> {
 
     fn on_event(&mut self, arrival: &Arrival<'_>, work: &mut Work<'_>) -> Result<(), Halt> {
         self.run_timers(arrival.time, work)?;
-        if let Err(error) = eval_key(&mut self.keys, &arrival.event, &work.cx, &mut self.key) {
-            work.out.push_fault(error.of(arrival.event.row));
+        let event = &arrival.event;
+        if let Err(error) = eval_key(&mut self.keys, event, &work.cx, &mut self.key) {
+            work.out.push_fault(error.of(event.row));
             return Ok(());
         }
         let slot = self.slots.find(&self.key).unwrap_or_else(|| self.open());
