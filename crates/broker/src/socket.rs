@@ -18,6 +18,7 @@ use crate::access::common_name;
 use crate::net::ServerTls;
 
 pub const READ_BYTES: usize = 64 << 10;
+const FIRST_READ_BYTES: usize = 2 << 10;
 const TLS_RECORD_BYTES: usize = 16 << 10;
 /// The first byte of `GET`, with which a WebSocket starts and MQTT never does.
 const STARTS_WEBSOCKET: u8 = b'G';
@@ -134,7 +135,8 @@ impl Reader<'_> {
         poll_fn(|context| {
             let outcome = match self {
                 Self::Plain(half) => read_plain(half, input, context),
-                Self::Wrapped(half) => read_record(half, input, context),
+                // TLS cannot say whether it has anything without being given room for it.
+                Self::Wrapped(half) => read_by_stack::<TLS_RECORD_BYTES>(half, input, context),
             };
             if outcome.is_pending() && input.len() < READ_BYTES {
                 input.shrink_to_fit();
@@ -148,16 +150,24 @@ impl Reader<'_> {
 #[inline]
 fn read_plain(half: &mut tcp::ReadHalf<'_>, input: &mut Vec<u8>, context: &mut Context<'_>) -> Poll<io::Result<usize>> {
     ready!(half.as_ref().poll_read_ready(context))?;
+    // A device that has been quiet mostly sends one small packet, for which a large buffer would cost more than the read.
+    if input.capacity() == 0 {
+        return read_by_stack::<FIRST_READ_BYTES>(half, input, context);
+    }
     if input.capacity() - input.len() < READ_BYTES / 2 {
         input.reserve(READ_BYTES);
     }
     pin!(half.read_buf(input)).poll(context)
 }
 
-/// By way of the stack, since TLS cannot say whether it has anything without being given room for it.
+/// Reads up to `BYTES`, and lets `input` grow only by what has come.
 #[inline(never)]
-fn read_record(half: impl AsyncRead, input: &mut Vec<u8>, context: &mut Context<'_>) -> Poll<io::Result<usize>> {
-    let mut room = [MaybeUninit::uninit(); TLS_RECORD_BYTES];
+fn read_by_stack<const BYTES: usize>(
+    half: impl AsyncRead,
+    input: &mut Vec<u8>,
+    context: &mut Context<'_>,
+) -> Poll<io::Result<usize>> {
+    let mut room = [MaybeUninit::uninit(); BYTES];
     let mut record = ReadBuf::uninit(&mut room);
     ready!(pin!(half).poll_read(context, &mut record))?;
     input.extend_from_slice(record.filled());

@@ -16,8 +16,8 @@ use tokio::task::JoinError;
 use super::reader::FileReader;
 use super::source::Config;
 
-/// A trip to the blocking pool costs as much as some dozens of rows, so each brings back many.
-const BATCHES_PER_TRIP: usize = 8;
+/// A trip to the blocking pool wakes several threads, which costs as much as hundreds of rows. So each brings back many.
+const BATCHES_PER_TRIP: usize = 16;
 /// Beyond this, cutting records or the rule itself is the limit.
 const MAX_LANES: usize = 4;
 
