@@ -28,6 +28,7 @@ mod ekuiper;
 mod embed;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod json_habits;
 mod offline;
 mod overview;
 mod rule_files;

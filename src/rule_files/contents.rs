@@ -18,8 +18,8 @@ use serde_json::value::RawValue;
 
 use super::FileProblem;
 use super::scripts::{is_script, script_of};
-use super::text::habit_at;
 use crate::ekuiper::ruleset::{Ruleset, item_text};
+use crate::json_habits::habit_at;
 
 type Line = usize;
 

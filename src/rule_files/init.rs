@@ -12,9 +12,10 @@ use brooklet_store::Section;
 use serde_json::{Map, Value as Json};
 use sha2::{Digest, Sha256};
 
-use super::text::{habit_at, read_text};
+use super::text::read_text;
 use super::{FileProblem, RuleFolder, SiteVariables};
 use crate::ekuiper::ruleset::{Ruleset, WrittenItems, beyond_a_ruleset, import_written_ruleset, item_text};
+use crate::json_habits::habit_at;
 
 struct InitFile {
     /// With its variables filled in.

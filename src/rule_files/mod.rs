@@ -31,7 +31,7 @@ use guard::guard_rules;
 pub use listing::Listing;
 use schemars::JsonSchema;
 pub use scripts::{script_file_text, scripts_in};
-pub use text::{habit_at, read_text, read_text_from};
+pub use text::{read_text, read_text_from};
 pub use variables::{EnvFileError, SiteVariables};
 
 /// Why a file cannot take effect, in the form for a reply or a log.

@@ -41,6 +41,17 @@ pub struct Dependencies {
     pub partitioning: Partitioning,
 }
 
+impl Dependencies {
+    /// The catalog keeps these for every rule, and most of the lists have one item in room for four.
+    pub fn shrink_to_fit(&mut self) {
+        self.relations.shrink_to_fit();
+        self.columns.shrink_to_fit();
+        self.reads.shrink_to_fit();
+        self.writes.shrink_to_fit();
+        self.sources.shrink_to_fit();
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Edges {
     Certain,

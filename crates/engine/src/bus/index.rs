@@ -24,7 +24,6 @@ pub struct EqualityIndex {
     touched: Vec<Value>,
 }
 
-#[derive(Default)]
 struct Group {
     readers: Vec<Reader>,
     picked: Option<Box<Batch>>,
@@ -56,7 +55,9 @@ impl EqualityIndex {
     }
 
     pub fn insert(&mut self, value: Value, reader: Reader) {
-        self.groups.entry(value).or_default().readers.push(reader);
+        // Most values have one reader, and a vector would begin with room for four.
+        let new_group = || Group { readers: Vec::with_capacity(1), picked: None };
+        self.groups.entry(value).or_insert_with(new_group).readers.push(reader);
     }
 
     /// Returns whether any reader is left.

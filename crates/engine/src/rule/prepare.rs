@@ -250,6 +250,7 @@ impl Prepared {
             };
             dependencies.writes.extend(sink.topics().map(|topics| (space, topics)));
         }
+        dependencies.shrink_to_fit();
         dependencies
     }
 

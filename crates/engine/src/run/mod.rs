@@ -296,7 +296,7 @@ impl Run {
             sinks.into_iter().enumerate().map(open).collect::<Result<Vec<_>>>()
         });
         let outputs = match opened {
-            Ok(outputs) => outputs,
+            Ok(outputs) => outputs.into_boxed_slice(),
             Err(error) => return Err((Box::new(rule_inputs), error)),
         };
 

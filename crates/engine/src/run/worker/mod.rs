@@ -64,7 +64,7 @@ pub struct Worker {
     open_streams: usize,
     /// The streams that the rule reads by itself and has not yet caught up with.
     backlogs: Vec<usize>,
-    outputs: Vec<Output>,
+    outputs: Box<[Output]>,
     unread: VecDeque<Delivery>,
     results: Batch,
     results_recorder: Option<Arc<Recorder>>,
@@ -132,7 +132,7 @@ impl Worker {
     pub(super) fn new(
         metrics: Arc<RuleMetrics>,
         rule_inputs: &RuleInputs,
-        outputs: Vec<Output>,
+        outputs: Box<[Output]>,
         (clock, budget): (Clock, &MemoryBudget),
         how: &Launch,
         is_row_by_row: bool,
