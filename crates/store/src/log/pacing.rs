@@ -7,12 +7,13 @@ use brooklet_core::data::Timestamp;
 
 /// A message that follows an answer within this may have been waiting for it.
 const PROMPT_MILLIS: Timestamp = 40;
-/// A publisher that takes longer than this to go on may as well be keeping its own time, so it is tested at once.
+/// A publisher that takes longer than this to go on may as well be keeping its own time, so it is tested soon.
 const QUICK_MILLIS: Timestamp = 10;
 /// A shorter silence says nothing about a publisher.
 const MIN_SILENCE_MILLIS: Timestamp = 50;
 /// For how many messages a publisher is believed, before one gathering tests it again.
 const FIRST_CREDIT: u32 = 5000;
+const SLOW_CREDIT: u32 = 10;
 const PROVEN_CREDIT: u32 = 16_000;
 
 /// How one publisher has behaved. Times are of a monotonic clock.
@@ -21,8 +22,9 @@ pub struct AckPacing {
     last_message: Timestamp,
     /// When its last message was acknowledged. `None` while an acknowledgement is owed.
     answered: Option<Timestamp>,
-    /// The last time between two messages that no answer came between, up to `MIN_SILENCE_MILLIS`.
-    own_period: Timestamp,
+    /// The last time between two messages that no answer came between, up to `MIN_SILENCE_MILLIS`. `None` while it
+    /// has never gone on without its answer.
+    own_period: Option<Timestamp>,
     credit: u32,
     /// Whether it has ever shown that it waits.
     is_proven: bool,
@@ -35,7 +37,7 @@ impl AckPacing {
         Self {
             last_message: now,
             answered: Some(now),
-            own_period: 0,
+            own_period: None,
             credit: FIRST_CREDIT,
             is_proven: false,
             is_waiting: false,
@@ -48,17 +50,16 @@ impl AckPacing {
         match self.answered.take().map(|answered| now - answered) {
             Some(reaction) => {
                 self.is_waiting = reaction <= PROMPT_MILLIS;
-                let telling_silence = MIN_SILENCE_MILLIS.max(4 * reaction).max(2 * self.own_period);
-                if self.is_waiting && silence >= telling_silence {
+                if self.is_waiting && silence >= self.telling_silence(reaction) {
                     self.credit = PROVEN_CREDIT;
                     self.is_proven = true;
                 } else if self.is_waiting && reaction > QUICK_MILLIS && !self.is_proven {
-                    self.credit = self.credit.min(1);
+                    self.credit = self.credit.min(SLOW_CREDIT);
                 }
             }
             // It has gone on in its own time, without its answer.
             None => {
-                self.own_period = silence.min(MIN_SILENCE_MILLIS);
+                self.own_period = Some(silence.min(MIN_SILENCE_MILLIS));
                 if silence >= MIN_SILENCE_MILLIS {
                     self.credit = 0;
                 }
@@ -66,6 +67,12 @@ impl AckPacing {
         }
         self.is_waiting &= self.credit > 0;
         self.credit = self.credit.saturating_sub(1);
+    }
+
+    /// The silence that shows waiting. It is longer for a publisher that may only have been late by its own time.
+    fn telling_silence(&self, reaction: Timestamp) -> Timestamp {
+        let by_own_time = self.own_period.map_or(0, |period| (2 * period).max(4 * reaction));
+        MIN_SILENCE_MILLIS.max(by_own_time)
     }
 
     /// Notes that no acknowledgement is owed any more.
@@ -130,6 +137,19 @@ mod tests {
             let (messages, _) = run(period, 1);
             assert!(Timestamp::from(messages) > MINUTE / period * 99 / 100, "{messages} messages at {period}");
         }
+    }
+
+    #[test]
+    fn a_slow_publisher_that_waits_is_known_though_the_syncs_of_others_answer_it() {
+        let mut pacing = AckPacing::new(0);
+        let mut now = 0;
+        for _ in 0..1000 {
+            now += 30;
+            pacing.note_message(now);
+            now = if pacing.is_waiting() { now + SYNC_MILLIS } else { (now / 100 + 1) * 100 };
+            pacing.note_answered(now);
+        }
+        assert!(now < 1000 * (30 + SYNC_MILLIS) + 250, "it took {now} ms");
     }
 
     #[test]
