@@ -1,4 +1,4 @@
-//! Keyed tables, and the one way in which a join reads them.
+//! Keyed tables and dictionaries, and the one way in which a join reads them.
 
 #![cfg_attr(not(test), warn(clippy::disallowed_methods))]
 

@@ -28,6 +28,8 @@ pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(3);
 const SESSION_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long the group waits for its members to join again.
 const REBALANCE_TIMEOUT: Duration = Duration::from_secs(30);
+/// Opens the metadata of a commit. Commits go by a topic's name, so one may arrive after the topic was created again.
+const TOPIC_ID_LABEL: &str = "topic id ";
 
 /// The offset of the next record to read, for each partition.
 pub type Offsets = BTreeMap<i32, i64>;
@@ -41,10 +43,18 @@ pub fn is_rebalance(error: &KafkaError) -> bool {
     )
 }
 
+/// Whether a commit's `metadata` shows that its offset counts in an earlier topic of the same name.
+fn is_of_another_topic(metadata: Option<&str>, topic_id: Option<&str>) -> bool {
+    let committed_id = metadata.and_then(|metadata| metadata.strip_prefix(TOPIC_ID_LABEL));
+    committed_id.zip(topic_id).is_some_and(|(committed, current)| committed != current)
+}
+
 /// One consumer's place in a group.
 pub struct Member {
     group: GroupId,
     topic: String,
+    /// The topic's id when the member last joined, if the brokers give one.
+    topic_id: Option<String>,
     coordinator: Option<Broker>,
     /// Empty until the coordinator has given one. It is kept over outages, so the group need not wait for a ghost.
     id: StrBytes,
@@ -59,6 +69,7 @@ impl Member {
         Self {
             group: GroupId(text(group)),
             topic: topic.to_owned(),
+            topic_id: None,
             coordinator: None,
             id: StrBytes::new(),
             generation: -1,
@@ -85,8 +96,9 @@ impl Member {
     }
 
     /// Joins the group's next generation, and learns its partitions and their offsets.
-    pub async fn join(&mut self, cluster: &mut Cluster) -> Result<(), KafkaError> {
+    pub async fn join(&mut self, cluster: &mut Cluster, topic_id: Option<&str>) -> Result<(), KafkaError> {
         self.partitions.clear();
+        self.topic_id = topic_id.map(str::to_owned);
         let found = cluster.ask_any(&FindCoordinatorRequest::default().with_key(self.group.0.clone())).await?;
         self.check(found.error_code)?;
         self.coordinator = Address::advertised(&found.host, found.port).map(|address| cluster.take(&address));
@@ -144,7 +156,8 @@ impl Member {
         let mut committed = Offsets::new();
         for partition in answer.topics.into_iter().flat_map(|topic| topic.partitions) {
             self.check(partition.error_code)?;
-            if partition.committed_offset >= 0 {
+            let is_stale = is_of_another_topic(partition.metadata.as_deref(), self.topic_id.as_deref());
+            if partition.committed_offset >= 0 && !is_stale {
                 committed.insert(partition.partition_index, partition.committed_offset);
             }
         }
@@ -168,8 +181,12 @@ impl Member {
         if offsets.is_empty() {
             return Ok(());
         }
+        let metadata = self.topic_id.as_ref().map(|id| format!("{TOPIC_ID_LABEL}{id}")).unwrap_or_default();
         let partitions = Vec::from_iter(offsets.iter().map(|(&partition, &offset)| {
-            OffsetCommitRequestPartition::default().with_partition_index(partition).with_committed_offset(offset)
+            OffsetCommitRequestPartition::default()
+                .with_partition_index(partition)
+                .with_committed_offset(offset)
+                .with_committed_metadata(Some(text(&metadata)))
         }));
         let topic = OffsetCommitRequestTopic::default().with_name(topic_name(&self.topic)).with_partitions(partitions);
         let request = OffsetCommitRequest::default()
@@ -191,6 +208,21 @@ impl Member {
         let request = LeaveGroupRequest::default().with_group_id(self.group.clone()).with_member_id(self.id.clone());
         if let Some(coordinator) = &mut self.coordinator {
             _ = coordinator.call(&request).await;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_commit_that_names_another_topic_id_is_stale() {
+        assert!(is_of_another_topic(Some("topic id old"), Some("new")));
+        assert!(!is_of_another_topic(Some("topic id new"), Some("new")));
+        assert!(!is_of_another_topic(Some("topic id old"), None));
+        for of_other_clients in [None, Some(""), Some("a note")] {
+            assert!(!is_of_another_topic(of_other_clients, Some("new")));
         }
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! Invariant: a partition is read from the checkpoint's offset or the group's, whichever is later. So a crash between
 //! the checkpoint and the commit repeats nothing, and nor does a partition that another member has read meanwhile.
-//! Offsets count in one topic id: those of a deleted topic are neither read from nor committed.
+//! Offsets count in one topic id: those of a deleted topic are not read from, even if the group holds them.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -210,7 +210,9 @@ impl Link for Consumer {
     async fn connect(&mut self) -> Result<usize, Interruption> {
         let partition_count = self.fetcher.describe().await?.len();
         if let Some(member) = &mut self.member {
-            while let Err(error) = member.join(&mut self.fetcher.cluster).await {
+            while let Err(error) =
+                member.join(&mut self.fetcher.cluster, self.fetcher.position.topic_id.as_deref()).await
+            {
                 if !is_rebalance(&error) {
                     return Err(error.into());
                 }
