@@ -304,6 +304,8 @@ impl Run {
         let warnings = warm_up.iter().flat_map(|warm_up| warm_up.warnings(&context.planner)).collect();
         let durable = how.is_durable.then(|| {
             let checkpoints = context.checkpoints.clone();
+            // History must know after a crash that the rule was running.
+            checkpoints.hurry();
             Arc::new(Durable::new(
                 checkpoints,
                 metrics.clone(),
@@ -424,6 +426,8 @@ impl Stopping {
             outputs.into_iter().for_each(|output| pending_writes.stage_output(output));
             let finished = self.own_sources.into_iter().filter(|_| exit_reason == ExitReason::Done);
             finished.for_each(|name| pending_writes.stage((Section::Checkpoint, name, None)));
+            // Even where no state has changed, history must know after a crash that the rule was not running.
+            checkpoints.hurry();
         } else if let Err(error) = aside(|| rule_inputs.inbox.persist(unread)) {
             tracing::error!(rule = %metrics.rule, "input that could not drain is lost: {error}");
         }

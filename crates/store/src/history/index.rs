@@ -33,6 +33,15 @@ pub struct Index {
     pub default_retention: i64,
     /// The latest time that the clock is known to have shown, even before this start, and its steps by then.
     pub last_reading: Reading,
+    /// Set where the last run ended with series that were still being recorded.
+    pub crash: Option<Crash>,
+}
+
+/// What is known of the crash before this start.
+pub struct Crash {
+    /// The latest time at which the server is known to have run. The gaps of `series` begin there.
+    pub alive_until: Timestamp,
+    pub series: Vec<u64>,
 }
 
 /// A series that exists.
@@ -85,6 +94,19 @@ impl Index {
             next_number: 0,
             default_retention,
             last_reading: reading,
+            crash: None,
+        }
+    }
+
+    /// Notes a row that arrived at `time`, before this start, and has been replayed. The server was still running then.
+    pub fn note_replayed(&mut self, time: Timestamp) {
+        let Some(crash) = self.crash.as_mut().filter(|crash| crash.alive_until < time) else { return };
+        let assumed = std::mem::replace(&mut crash.alive_until, time);
+        for id in &crash.series {
+            if let Some(entry) = self.entries.get_mut(id) {
+                entry.record.postpone_stop(assumed, time);
+                self.changed.insert(RecordKey::Series(*id));
+            }
         }
     }
 

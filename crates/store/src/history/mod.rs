@@ -93,6 +93,8 @@ pub(crate) struct WeakHistory(Mutex<Weak<Shared>>);
 struct Shared {
     files: Segments,
     clock: Clock,
+    /// When this start was. A row that arrived earlier comes from a log.
+    opened: Timestamp,
     quota: u64,
     writer: Mutex<SegmentFiles>,
     /// Never held while the disk is used.
@@ -121,11 +123,13 @@ impl HistoryStore {
         let files = Segments::new(store.clone(), SegmentDirectory::HISTORY, "history");
         let quota = bounds.max_bytes.unwrap_or_else(|| DEFAULT_MAX_BYTES.min(store.disk_bytes() / HISTORIES_PER_DISK));
         let mut index = Index::new(millis(bounds.retention), clock.read());
-        records::load(&mut index, &files, clock.now())?;
+        let opened = clock.now();
+        records::load(&mut index, &files, opened)?;
         let shared = Arc::new(Shared {
             writer: Mutex::new(SegmentFiles::new(files.clone(), clock, quota)),
             files,
             clock,
+            opened,
             quota,
             index: Mutex::new(index),
             commit: Mutex::default(),

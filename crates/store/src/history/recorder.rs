@@ -121,6 +121,10 @@ impl Recorder {
 
     /// Records a source's rows with their times and metadata. A fault gets the time of the row before it.
     pub fn record_input(&self, batch: &Batch) {
+        let arrivals = batch.events().map(|event| event.envelope.time);
+        if let Some(replayed) = arrivals.take_while(|time| *time < self.shared.opened).last() {
+            self.shared.index.lock().note_replayed(replayed);
+        }
         let mut time = batch.events().next().map_or_else(|| self.shared.clock.now(), |event| event.envelope.time);
         self.record(batch.entries().filter_map(|entry| {
             match entry {

@@ -9,7 +9,7 @@ use brooklet_core::data::{Persist, StateError, StateReader, StateWriter, Timesta
 use foldhash::HashMap;
 
 use super::block;
-use super::index::{Index, RecordKey, Segment, SeriesEntry};
+use super::index::{Crash, Index, RecordKey, Segment, SeriesEntry};
 use super::part::Part;
 use super::pending::{Pending, TailChange};
 use super::recorder::Buffer;
@@ -100,6 +100,7 @@ pub fn load(index: &mut Index, files: &Segments, now: Timestamp) -> Result<(), S
     for (id, mut record) in series {
         if record.stopped.is_none() {
             record.stopped = Some(last_commit);
+            index.crash.get_or_insert(Crash { alive_until: last_commit, series: Vec::new() }).series.push(id);
             index.changed.insert(RecordKey::Series(id));
         }
         let track = Buffer::track(id, record.end.max(ends.get(&id).copied().unwrap_or(0)));

@@ -68,6 +68,16 @@ impl SeriesRecord {
         self.starts.push(now);
     }
 
+    /// Notes that a recording which seemed to have ended at `assumed` went on until `time`.
+    pub fn postpone_stop(&mut self, assumed: Timestamp, time: Timestamp) {
+        if self.stopped == Some(assumed) {
+            self.stopped = Some(time);
+        }
+        if let Some(gap) = self.gaps.iter_mut().find(|gap| gap.since == assumed && gap.until > time) {
+            gap.since = time;
+        }
+    }
+
     pub fn add_gap(&mut self, gap: Gap) {
         if gap.since >= gap.until {
             return;

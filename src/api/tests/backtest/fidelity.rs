@@ -112,3 +112,25 @@ async fn a_backtest_of_unchanged_rules_gives_exactly_the_results_that_were_sent(
         gateway.engine.shutdown().await.unwrap();
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn rows_that_were_replayed_after_a_crash_are_played_too() {
+    let mut gateway = gateway().await;
+    gateway.rule("first", HOT, memory("cleaned"), Json::Null).await;
+    gateway.rule("second", "SELECT * FROM cleaned", mqtt("out"), Json::Null).await;
+    gateway.rule("stopped", HOT, mqtt("other"), Json::Null).await;
+    gateway.post("/rules/stopped/stop").await;
+    for temp in 40..45 {
+        pass(Duration::from_millis(20)).await;
+        gateway.publish("sensors/a", [json!({"device": "a", "temp": temp})]).await;
+    }
+    pass(Duration::from_millis(20)).await;
+    gateway.crash(0).await;
+    pass(SECOND).await;
+    gateway.post("/rules/stopped/start").await;
+    pass(SECOND).await;
+
+    let expected =
+        json!({"first": counts([5, 5, 0, 0]), "second": counts([5, 5, 0, 0]), "stopped": counts([0, 0, 0, 0])});
+    assert_eq!(gateway.ok("POST /backtest", json!({})).await["rules"], expected);
+}
