@@ -25,7 +25,7 @@ pub use backup::backup;
 use jiff::tz::TimeZone;
 pub use kuiper::arguments;
 
-use super::{Failure, config, credentials, output};
+use super::{Failure, credentials, output};
 use crate::api::ZONE_HEADER;
 
 #[derive(clap::Subcommand)]
@@ -35,7 +35,7 @@ pub enum Command {
     /// Make an API token, and print its table for the configuration
     Token(credentials::TokenArguments),
     /// Exit with 0 if the server that this configuration describes answers
-    Ping(config::Flags),
+    Ping(ping::Arguments),
     /// List, inspect, start, stop, create and drop a server's rules
     Rules(rules::Arguments),
     /// Show the plan of a rule
@@ -78,7 +78,7 @@ pub enum Command {
 
 pub fn run(command: Command) -> Result<(), Failure> {
     match command {
-        Command::Ping(flags) => ping::run(&flags),
+        Command::Ping(arguments) => ping::run(&arguments),
         Command::Migrate(arguments) => migrate::run(&arguments),
         Command::Token(arguments) => credentials::token(&arguments),
         Command::Rules(arguments) => rules::run(&arguments),
