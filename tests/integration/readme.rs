@@ -27,7 +27,8 @@ fn output_of(server: &Server, line: &str) -> String {
         format!("{}:{}", Path::new(program.get_program()).parent().unwrap().display(), std::env::var("PATH").unwrap());
     let mut shell = Command::new("sh");
     shell.args(["-c", line]).current_dir(server.path("")).env("PATH", path);
-    let output = shell.env("BROOKLET_URL", format!("127.0.0.1:{}", server.http_port)).output().unwrap();
+    let address = format!("127.0.0.1:{}", server.http_port);
+    let output = shell.env("BROOKLET_URL", &address).env("BROOKLET_HTTP", &address).output().unwrap();
     assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
 }
