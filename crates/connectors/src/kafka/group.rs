@@ -21,7 +21,7 @@ use super::calls::millis;
 use super::cluster::{Cluster, MissingTopics};
 use super::connection::Broker;
 use super::error::KafkaError;
-use super::{text, topic_name};
+use super::{are_different_topics, text, topic_name};
 
 pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(3);
 /// After so long a silence, the group gives a member's partitions to the others.
@@ -46,7 +46,7 @@ pub fn is_rebalance(error: &KafkaError) -> bool {
 /// Whether a commit's `metadata` shows that its offset counts in an earlier topic of the same name.
 fn is_of_another_topic(metadata: Option<&str>, topic_id: Option<&str>) -> bool {
     let committed_id = metadata.and_then(|metadata| metadata.strip_prefix(TOPIC_ID_LABEL));
-    committed_id.zip(topic_id).is_some_and(|(committed, current)| committed != current)
+    are_different_topics(committed_id, topic_id)
 }
 
 /// One consumer's place in a group.

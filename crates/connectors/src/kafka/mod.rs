@@ -43,6 +43,11 @@ fn text(text: &str) -> StrBytes {
     StrBytes::from_string(text.to_owned())
 }
 
+/// Whether two ids show that a topic was deleted and created again. A missing id shows nothing.
+fn are_different_topics(earlier_id: Option<&str>, current_id: Option<&str>) -> bool {
+    earlier_id.zip(current_id).is_some_and(|(earlier, current)| earlier != current)
+}
+
 fn topic_name(name: &str) -> TopicName {
     TopicName(text(name))
 }

@@ -24,7 +24,7 @@ use super::brokers::Brokers;
 use super::error::KafkaError;
 use super::fetcher::Fetcher;
 use super::group::{HEARTBEAT_INTERVAL, Member, Offsets, is_rebalance};
-use super::{TOPIC_RULE, is_topic};
+use super::{TOPIC_RULE, are_different_topics, is_topic};
 
 const DEFAULT_MAX_BYTES: u64 = 1_000_000;
 const MAX_MAX_BYTES: u64 = 64 << 20;
@@ -119,7 +119,7 @@ impl Position {
 
     /// Whether a broker's `topic_id` shows that the topic was deleted and created again.
     pub fn is_of_another_topic(&self, topic_id: Option<&str>) -> bool {
-        self.topic_id.as_deref().zip(topic_id).is_some_and(|(saved, current)| saved != current)
+        are_different_topics(self.topic_id.as_deref(), topic_id)
     }
 }
 

@@ -54,44 +54,9 @@ fn compare_mixed(integer: i128, float: f64) -> Ordering {
     }
 }
 
-const EIGHT_DIGITS: u64 = 100_000_000;
-const ASCII_ZEROS: u64 = u64::from_le_bytes([b'0'; 8]);
-
 /// Writes an integer in decimal.
 pub fn write_json_integer(out: &mut Vec<u8>, integer: i64) {
-    let size = integer.unsigned_abs();
-    if integer < 0 {
-        out.push(b'-');
-    }
-    if size < EIGHT_DIGITS {
-        write_digits(out, size as u32);
-    } else if size < EIGHT_DIGITS * EIGHT_DIGITS {
-        write_digits(out, (size / EIGHT_DIGITS) as u32);
-        out.extend_from_slice(&(spread_digits((size % EIGHT_DIGITS) as u32) | ASCII_ZEROS).to_le_bytes());
-    } else {
-        out.extend_from_slice(itoa::Buffer::new().format(size).as_bytes());
-    }
-}
-
-/// Writes a number of up to eight digits. Storing a whole word and cutting it back is quicker than copying a few bytes.
-#[inline(always)]
-fn write_digits(out: &mut Vec<u8>, number: u32) {
-    const LAST_DIGIT: u64 = 1 << 56;
-    let digits = spread_digits(number);
-    let leading_zeros = (digits | LAST_DIGIT).trailing_zeros() / 8;
-    out.extend_from_slice(&((digits | ASCII_ZEROS) >> (8 * leading_zeros)).to_le_bytes());
-    out.truncate(out.len() - leading_zeros as usize);
-}
-
-/// The eight digits of `number`, one in each byte, with the first in the lowest.
-#[inline(always)]
-fn spread_digits(number: u32) -> u64 {
-    // Each step halves all the groups of digits at once. Its multiplication and shift divide each group by 100, or by 10.
-    let fours = u64::from(number / 10_000) | u64::from(number % 10_000) << 32;
-    let hundreds = ((fours * 10_486) >> 20) & 0x0000_007f_0000_007f;
-    let pairs = hundreds | (fours - 100 * hundreds) << 16;
-    let tens = ((pairs * 103) >> 10) & 0x000f_000f_000f_000f;
-    tens | (pairs - 10 * tens) << 8
+    out.extend_from_slice(itoa::Buffer::new().format(integer).as_bytes());
 }
 
 /// Writes a finite float as JSON: its shortest digits, and no `.0` on a whole number.
@@ -103,7 +68,7 @@ pub fn write_json_float(out: &mut Vec<u8>, float: f64) {
         if float < 0.0 {
             out.push(b'-');
         }
-        write_digits(out, thousandths / 1000);
+        write_json_integer(out, (thousandths / 1000).into());
         let [tenth, hundredth, thousandth] = [100, 10, 1].map(|unit| b'0' + (thousandths / unit % 10) as u8);
         out.extend_from_slice(&[b'.', tenth, hundredth, thousandth]);
         let zeros = usize::from(thousandths % 10 == 0) + usize::from(thousandths % 100 == 0);

@@ -68,6 +68,12 @@ struct Partition<S> {
     bytes: usize,
 }
 
+impl<S> Partition<S> {
+    fn expiry(&self, ttl: Option<i64>) -> Option<Timestamp> {
+        ttl.map(|ttl| self.last_event.saturating_add(ttl))
+    }
+}
+
 pub struct Keyed<F: Frame> {
     frame: F,
     keys: Vec<Expr>,
@@ -128,8 +134,7 @@ impl<F: Frame> Keyed<F> {
         }
         partition.bytes = size_of::<Partition<F::State>>() + Timers::PARTITION_BYTES + F::bytes(&partition.state);
         self.bytes += partition.bytes;
-        let expiry = self.ttl.map(|ttl| partition.last_event.saturating_add(ttl));
-        self.timers.set_due(slot, self.frame.due(&partition.state).or(expiry));
+        self.timers.set_due(slot, self.frame.due(&partition.state).or(partition.expiry(self.ttl)));
     }
 
     /// Each step is a short loop of its own, so that the cache misses of many partitions overlap.
@@ -155,11 +160,11 @@ impl<F: Frame> Keyed<F> {
 
     #[inline(never)]
     fn on_timer(&mut self, timer: Timestamp, slot: usize, work: &mut Work<'_>) -> Result<(), Halt> {
-        let Partition { state, last_event, .. } = &mut self.partitions[slot];
-        match self.frame.due(state) {
-            Some(due) if due <= timer => self.frame.on_due(state, work),
-            None if self.ttl.is_some_and(|ttl| last_event.saturating_add(ttl) <= timer) => {
-                *state = Default::default();
+        let partition = &mut self.partitions[slot];
+        match self.frame.due(&partition.state) {
+            Some(due) if due <= timer => self.frame.on_due(&mut partition.state, work),
+            None if partition.expiry(self.ttl).is_some_and(|expiry| expiry <= timer) => {
+                partition.state = Default::default();
                 self.expired += 1;
             }
             _ => {}
