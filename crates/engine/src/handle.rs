@@ -234,7 +234,7 @@ impl Engine {
     async fn keep_checkpoints(self) {
         loop {
             self.0.checkpoints.due().await;
-            if self.checkpoint().await.is_err() {
+            if self.in_transaction(|controller| Box::pin(controller.checkpoint_unless_quiet())).await.is_err() {
                 tokio::time::sleep(PAUSE_AFTER_FAILED_CHECKPOINT).await;
             }
         }

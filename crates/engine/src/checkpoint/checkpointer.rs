@@ -137,6 +137,11 @@ impl Checkpointer {
         self.checkpoints.pending_writes().has_news = true;
     }
 
+    /// Whether nothing has changed since the last checkpoint began.
+    pub fn is_quiet(&self) -> bool {
+        self.checkpoints.cadence.is_quiet()
+    }
+
     /// The task that removes from history what has expired.
     pub fn keep_history_tidy(&self) -> impl Future<Output = ()> + Send + use<> {
         self.history.clone().keep_tidy(self.checkpoints.clone())

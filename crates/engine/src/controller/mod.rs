@@ -139,6 +139,11 @@ impl Controller {
         self.checkpointer.commit(paused, self.supervisor.sources()).await
     }
 
+    /// For a checkpoint that has come due. The transaction that asked for it may have ended with one already.
+    pub(crate) async fn checkpoint_unless_quiet(&mut self) -> Result<()> {
+        if self.checkpointer.is_quiet() { Ok(()) } else { self.checkpoint().await }
+    }
+
     /// Has the transaction end by writing the rules' counts of messages, if they have changed.
     pub(crate) async fn save_counts(&mut self) -> Result<()> {
         self.supervisor.stage_running_counts();
